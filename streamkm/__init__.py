@@ -1,0 +1,1 @@
+"""k-means for data larger than memory."""

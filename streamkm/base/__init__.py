@@ -1,0 +1,1 @@
+"""What every layer shares: interfaces, settings, exact sums, random numbers and errors."""

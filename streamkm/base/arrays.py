@@ -1,0 +1,27 @@
+"""The array type, and the number types that rows come in."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+ROW_TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8")))
+MAX_COLUMNS = 1_000_000
+
+
+def row_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The one of ROW_TYPES that stands in for a stored type."""
+    native = stored.newbyteorder("=")
+    if native in ROW_TYPES:
+        return native
+    return np.dtype("float32" if stored.itemsize <= 2 else "float64")
+
+
+def as_rows(values: Array) -> Array:
+    """The values in one of ROW_TYPES with each row contiguous, copied only if they must be."""
+    wanted = row_type(values.dtype)
+    if values.dtype == wanted and values.strides[1] == wanted.itemsize:
+        return values
+    return np.ascontiguousarray(values, wanted)

@@ -1,0 +1,52 @@
+"""The interface between ranks. Every rank makes the same calls, from its main thread."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from streamkm.base.arrays import Array
+
+T = TypeVar("T")
+
+
+class Comm(ABC):
+    rank: int
+    size: int
+    node_rank: int
+    node_size: int
+
+    @abstractmethod
+    def allgather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+
+    @abstractmethod
+    def exchange(self, outgoing: Sequence[T]) -> list[T]:
+        """Send `outgoing[r]` to rank r; return what each rank sent here."""
+
+    @abstractmethod
+    def broadcast(self, value: T | None) -> T:
+        """The first rank's value."""
+
+    @abstractmethod
+    def add_up(self, integers: Array) -> None:
+        """Replace a contiguous int64 array by its sum over the ranks."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if a signal or another rank's failure has ended the job. Waits for nobody."""
+
+    @abstractmethod
+    def together(self) -> AbstractContextManager[None]:
+        """A block in which an exception on any rank is raised on all."""
+
+    def barrier(self) -> None:
+        self.allgather(None)
+
+    def once(self, work: Callable[[], T]) -> T:
+        """Run `work` on the first rank alone, and give every rank its result."""
+        return self.broadcast(work() if self.rank == 0 else None)
+
+    def share(self, count: int) -> range:
+        """This rank's contiguous part of `range(count)`."""
+        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)

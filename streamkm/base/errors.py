@@ -1,0 +1,39 @@
+"""Failures that are reported in a line or two, without a traceback."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+
+class StreamkmError(ValueError):
+    """A mistake in the input or the options, or a fault of the machine: cause, then remedy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal asked the job to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+@contextmanager
+def naming(path: Path | str, action: str) -> Iterator[None]:
+    """Name the file in the system's errors, which a failed read or write does not."""
+    try:
+        yield
+    except OSError as error:
+        raise StreamkmError(f"Cannot {action} {path}: {error.strerror or error}.") from error
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise StreamkmError(
+            f"This needs {error.name or module}, which is not installed. "
+            f"In streamkm's folder, run: pip install '.[{extra}]'"
+        ) from error

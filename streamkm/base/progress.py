@@ -1,0 +1,15 @@
+"""How a job tells of its work. This one is silent; the command line's prints."""
+
+
+class Progress:
+    def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
+        """A stage starts, with `total` units of work for this rank to count."""
+
+    def advance(self, amount: int) -> None:
+        """More units are done. Any thread may call this."""
+
+    def iterated(self, iteration: int, loss: float, remaining: int) -> None:
+        """An assignment is complete, with about `remaining` more to come."""
+
+    def say(self, message: str) -> None:
+        """Something that the user should know."""

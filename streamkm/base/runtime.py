@@ -1,0 +1,19 @@
+"""What one rank has to work with during a job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from streamkm.base.comm import Comm
+from streamkm.base.progress import Progress
+from streamkm.base.workers import Workers
+
+
+@dataclass(frozen=True)
+class Runtime:
+    comm: Comm
+    workers: Workers
+    progress: Progress
+    budget: int  # This rank's bytes, the interpreter's included.
+    memory: int  # The part of the budget that is left for arrays.
+    scratch: Path | None  # The user's choice of a folder for temporary files.
+    io: str  # auto, mmap or read

@@ -1,0 +1,65 @@
+"""Settings may change the answer; resources never do."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from streamkm.base.options import Options, option
+
+INITIALIZERS = ("auto", "k-means++", "orthogonal", "random")
+
+
+@dataclass(frozen=True)
+class Cleaning(Options):
+    """What to do with incomplete rows."""
+
+    missing: str = option(
+        "error", "Stop at a row with NaN or infinity, or label it -1.", ("error", "skip")
+    )
+
+
+@dataclass(frozen=True)
+class Settings(Cleaning):
+    """What a clustering computes."""
+
+    normalize: str = option(
+        "none",
+        "Scale each row to unit length (l2), or each column to mean 0 and variance 1.",
+        ("none", "l2", "standard"),
+    )
+    init: Any = option("auto", f"{', '.join(INITIALIZERS)}, or a file of starting centers.")
+    seed: int = option(0, "Seed of every random choice.", int, least=0)
+    max_iter: int = option(300, "Most center updates.", int, least=0)
+    tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)
+    weights: Any = option(None, "A file with one weight for each row.", metavar="FILE")
+    spherical: bool = option(False, "Cosine similarity: unit-length rows and centers.", bool)
+    sample: int | None = option(None, "Fit on this many rows, then label all.", int, least=1)
+    n_init: int = option(1, "Starts to compare on a sample; the best runs on.", int, least=1)
+
+
+@dataclass(frozen=True)
+class Resources(Options):
+    """What a job may use."""
+
+    memory: int | str | None = option(
+        None, "Budget for each node, such as 8G.  [default: what is available]", metavar="SIZE"
+    )
+    threads: int | None = option(
+        None, "Threads for each rank.  [default: its share of the cores]", int, least=1
+    )
+    scratch: str | PathLike[str] | None = option(
+        None, "Folder for what exceeds the budget.  [default: beside the output]", metavar="FOLDER"
+    )
+    io: str = option(
+        "auto", "Map files or read them; auto goes by the file system.", ("auto", "mmap", "read")
+    )
+
+
+@dataclass(frozen=True)
+class Computing(Options):
+    """Resources of the jobs that look for nearest centers."""
+
+    device: str = option("cpu", "The engine; reference is plain NumPy.", ("cpu", "reference"))
+    checkpoint_every: float = option(
+        60.0, "Seconds between checkpoints.", float, least=0, metavar="SECONDS"
+    )

@@ -1,0 +1,71 @@
+"""The interface of every input: a matrix that is read by ranges of rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass learns. All figures but the last two are over the complete rows."""
+
+    smallest: float  # The least magnitude but zero; 0 if there is none.
+    largest: float
+    mean: tuple[float, ...] | None  # Of each column, when asked for.
+    deviation: tuple[float, ...] | None
+    incomplete: int  # Rows with NaN or infinity.
+    first_incomplete: int | None
+
+
+class Table(ABC):
+    """Any thread may read at any time. Open files stay few, however many there are."""
+
+    name: str  # For messages.
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]  # One of ROW_TYPES.
+    cuts: Sequence[int] = ()  # The rows at which a chunk, shard or piece starts, ascending.
+    decoded = False  # True if any read costs whole pieces, which are decompressed or parsed.
+    resident = False  # True for an array that is in the caller's memory already.
+    text = False  # True if reading is parsing: too slow to repeat on every pass.
+    id_width = 0  # The bytes of the longest id; 0 if rows have no names.
+    column_names: Sequence[str] | None = None
+    survey: Survey | None = None  # Recorded by `convert`.
+    facts: Mapping[str, str] = {}  # What was understood of the format, for people.
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Rows (stop − start, d), each contiguous. A view where that is possible: never write."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON that changes when the rows or the way of reading them do."""
+
+    def read_ids(self, start: int, stop: int) -> Array:
+        """The rows' names in UTF-8, as fixed-width bytes. Only if `id_width` is not 0."""
+        raise NotImplementedError(f"{self.name} has no ids")
+
+    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
+        """Hint that these rows will be read soon."""
+
+    def take(self, indices: Array) -> Array:
+        """The rows at ascending `indices`, which lie in one span."""
+        return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[1] * self.dtype.itemsize
+
+    def spans(self, rows: range, size: int) -> Iterator[range]:
+        """`rows` in parts that cross no cut, of at most `size` unless a piece is decoded whole."""
+        cuts = np.asarray(self.cuts, np.int64)
+        inner = np.unique(cuts[(cuts > rows.start) & (cuts < rows.stop)]).tolist()
+        for start, stop in pairwise([rows.start, *inner, rows.stop] if rows else []):
+            parts = 1 if self.decoded else -((start - stop) // size)
+            edges = (start + (stop - start) * part // parts for part in range(parts + 1))
+            yield from (range(*pair) for pair in pairwise(edges))

@@ -1,0 +1,1 @@
+"""How ranks talk to each other: alone, or over MPI."""

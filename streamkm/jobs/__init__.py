@@ -1,0 +1,1 @@
+"""What users ask for, from opening the input to committing the output."""

@@ -1,0 +1,46 @@
+"""Starting a job: joining the ranks, and sharing out each node's cores and memory."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from streamkm.base.progress import Progress
+from streamkm.base.runtime import Runtime
+from streamkm.base.settings import Resources
+from streamkm.base.sizes import MIB, parse_size
+from streamkm.base.workers import Workers
+from streamkm.comm.launch import connect
+from streamkm.data.machine import available_memory, core_quota, own_cores
+
+INTERPRETER = 220 * MIB  # Python, NumPy, LLVM and the storage libraries, on each rank.
+LEAST_MEMORY = 16 * MIB
+
+
+@contextmanager
+def running(
+    resources: Resources, comm: Any = None, progress: Progress | None = None
+) -> Iterator[Runtime]:
+    """The runtime of a job, within which an error on any rank ends all of them."""
+    ranks = connect(comm)
+    with ranks.together():
+        host, cores = socket.gethostname(), own_cores()
+        rivals = sum(at == host and bool(cores & own) for at, own in ranks.allgather((host, cores)))
+        fair_share = min(len(cores) / rivals, core_quota() / ranks.node_size)
+        threads = resources.threads or max(int(fair_share), 1)
+
+        given = resources.memory
+        node_budget = available_memory() * 9 // 10 if given is None else parse_size(given)
+        # One figure for all ranks, so that they make the same plans.
+        budget = min(ranks.allgather(node_budget // ranks.node_size))
+        with closing(Workers(threads, ranks.check)) as workers:
+            yield Runtime(
+                comm=ranks,
+                workers=workers,
+                progress=progress if progress and ranks.rank == 0 else Progress(),
+                budget=budget,
+                memory=max(budget - INTERPRETER, min(budget, LEAST_MEMORY)),
+                scratch=Path(resources.scratch) if resources.scratch else None,
+                io=resources.io,
+            )

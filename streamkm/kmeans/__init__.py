@@ -1,0 +1,1 @@
+"""The mathematics. Nothing here knows a rank, a file or a device."""
