@@ -1,0 +1,116 @@
+"""The table over any stored array."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array, as_rows
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.reading import Reading, pick_columns
+from streamkm.base.sizes import MIB
+from streamkm.base.table import Table
+from streamkm.storage.checksums import crc32c
+from streamkm.storage.packing import Packing
+from streamkm.storage.stored import Stored, chunk_parts
+
+Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may read everything.
+
+
+class BinaryTable(Table):
+    """An array of one dimension is one column. `attributes` may declare a `Packing`."""
+
+    def __init__(
+        self,
+        stored: Stored,
+        name: str,
+        fingerprint: Fingerprint,
+        facts: Mapping[str, str],
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_matrix(name, stored.shape, stored.dtype.kind in "biuf", stored.dtype)
+        self._stored, self._fingerprint = stored, cache(fingerprint)
+        self._packing = Packing(attributes or {}, stored.dtype, name)
+        self._columns: slice | list[int] = slice(None)
+        self._ids: Stored | None = None
+        self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded
+        self.shape = (stored.shape[0], stored.shape[-1] if len(stored.shape) == 2 else 1)
+        self.cuts = np.arange(0, stored.shape[0], stored.piece_rows)  # type: ignore[assignment]
+        self.facts = {**facts, **self._packing.facts()}
+
+    def name_rows(self, ids: Stored) -> None:
+        self._ids, self.id_width = ids, ids.dtype.itemsize
+
+    def select(self, reading: Reading) -> None:
+        """Keep the columns that the user chose."""
+        if reading.id_column is not None:
+            raise StreamkmError(
+                f"--id-column is for text, Parquet and data frames, and {self.name} is an array. "
+                "To leave a column out, name the others with --columns."
+            )
+        if reading.columns is None:
+            return
+        picked = pick_columns(reading.columns, self.shape[1], self.column_names)
+        in_a_row = picked == list(range(picked[0], picked[-1] + 1))
+        self._columns = slice(picked[0], picked[-1] + 1) if in_a_row else picked
+        self.facts = {**self.facts, "columns used": f"{len(picked)} of {self.shape[1]}"}
+        self.shape, self.survey = (self.shape[0], len(picked)), None
+        self.column_names = self.column_names and [self.column_names[at] for at in picked]
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._as_rows(self._stored.read(start, stop))
+
+    def take(self, indices: Array) -> Array:
+        return self._as_rows(self._stored.take(indices))
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self._stored.prefetch(start, stop)
+
+    def read_ids(self, start: int, stop: int) -> Array:
+        return self._ids.read(start, stop) if self._ids else super().read_ids(start, stop)
+
+    def identity(self) -> dict[str, Any]:
+        identity = {"shape": [*self.shape], "type": self._stored.dtype.str, **self._fingerprint()}
+        if self._columns != slice(None):
+            identity["columns"] = np.arange(self._stored.shape[-1])[self._columns].tolist()
+        return identity | self._packing.facts()
+
+    def _as_rows(self, values: Array) -> Array:
+        values = (values if values.ndim == 2 else values[:, None])[:, self._columns]
+        rows = self._packing.unpack(values) if self._packing else as_rows(values)
+        if not rows.flags.aligned:
+            rows = rows.copy()
+        rows.flags.writeable = False
+        return rows
+
+
+def check_matrix(name: str, shape: Sequence[int], numeric: bool, kind: object = "other") -> None:
+    if not numeric:
+        raise StreamkmError(f"{name} holds {kind} values, and rows must be real numbers.")
+    if len(shape) not in (1, 2):
+        raise StreamkmError(
+            f"{name} has {len(shape)} dimensions, with shape {tuple(shape)}. "
+            "Reshape it to two: rows × columns."
+        )
+
+
+def stamp_files(files: Iterable[Path]) -> dict[str, Any]:
+    """A fingerprint of files that are not ours: their size, and when they last changed."""
+    stats = []
+    for file in files:
+        with naming(file, "read"):
+            stat = file.stat()
+        stats.append((stat.st_size, stat.st_mtime_ns))
+    sizes, times = zip(*stats, strict=True)
+    return {"files": len(stats), "bytes": sum(sizes), "mtime_ns": max(times)}
+
+
+def stamp_content(stored: Stored) -> dict[str, Any]:
+    """A fingerprint of values that have no file to go by."""
+    step = stored.piece_rows if stored.decoded else max(4 * MIB // max(stored.row_bytes, 1), 1)
+    checksum = 0
+    for _, start, stop in chunk_parts(0, stored.shape[0], step):
+        checksum = crc32c(stored.read(start, stop), checksum)
+    return {"crc32c": checksum}

@@ -1,0 +1,159 @@
+"""Ranges of a file's bytes, mapped, read or written. No file stays open between calls."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.sizes import KIB
+
+LEAST_MAPPED = 128 * KIB  # Less is sooner copied than mapped.
+MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, those of malloc included.
+HINT_BYTES = 128 * KIB  # Linux cuts each hint down to the device's readahead, by default this.
+REMOTE_FILE_SYSTEMS = (
+    *("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "pvfs", "glusterfs"),
+    *("wekafs", "afs", "dvs", "9p", "virtiofs", "fuse"),
+)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def should_map(path: Path, io: str) -> bool:
+    """Over a network, page faults are several times slower than reads."""
+    if io != "auto":
+        return io == "mmap"
+    path = path.resolve()
+    mounts = _mounts()
+    kind = next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), "")
+    return not kind.startswith(REMOTE_FILE_SYSTEMS)
+
+
+@cache
+def _mounts() -> dict[Path, str]:
+    import psutil
+
+    return {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+
+
+class _Mapping:
+    """Mapped bytes that live as long as their arrays. Python's mmap would keep the file open."""
+
+    addresses: set[int] = set()  # noqa: RUF012
+    _unmap = _libc.munmap  # Still within reach while the interpreter shuts down.
+
+    def __init__(self, address: int, size: int) -> None:
+        self._address, self._size = address, size
+        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "u1"}
+        self.addresses.add(address)
+
+    def __del__(self) -> None:
+        self.addresses.discard(self._address)
+        self._unmap(self._address, self._size)
+
+
+def map_range(file: str, offset: int, size: int) -> Array:
+    """A read-only view of the bytes, or a copy where a mapping would not pay or cannot be had."""
+    if size >= LEAST_MAPPED and len(_Mapping.addresses) < MOST_MAPPINGS:
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        with _opened(file, offset + size) as descriptor:
+            address = _libc.mmap(
+                None, skip + size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset - skip
+            )
+        if address != -1:
+            return np.asarray(_Mapping(address, skip + size))[skip:]
+    return read_range(file, offset, size)
+
+
+def read_range(file: str, offset: int, size: int) -> Array:
+    content = np.empty(size, np.uint8)
+    with _opened(file, offset + size) as descriptor:
+        _fill(content, file, descriptor, offset)
+    return content
+
+
+def read_scattered(file: str, offsets: Sequence[int], size: int) -> Array:
+    """`size` bytes from each of the ascending offsets, and nothing of what lies between."""
+    content = np.empty((len(offsets), size), np.uint8)
+    with _opened(file, offsets[-1] + size) as descriptor:
+        for offset in offsets:  # The disk gets all requests at once, and no readahead starts.
+            _will_need(descriptor, offset, size)
+        for part, offset in zip(content, offsets, strict=True):
+            _fill(part, file, descriptor, offset)
+    return content
+
+
+def prefetch_range(file: str, offset: int, size: int) -> None:
+    with suppress(StreamkmError), _opened(file, 0) as descriptor:  # The read itself will tell.
+        _will_need(descriptor, offset, size)
+
+
+def write_range(file: str, offset: int, content: Array | bytes, length: int | None = None) -> None:
+    """Write into a file that exists, or, given its `length`, make a new one padded with zeros."""
+    flags = os.O_WRONLY if length is None else os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    rest = np.frombuffer(content, np.uint8)
+    with naming(file, "write"):
+        descriptor = os.open(file, flags, 0o666)
+        try:
+            end = offset + len(rest)
+            while len(rest):
+                rest = rest[os.pwrite(descriptor, rest.data, end - len(rest)) :]
+            if length is not None and length > end:
+                os.ftruncate(descriptor, length)
+            _start_writeback(descriptor, offset, end - offset)
+        finally:
+            os.close(descriptor)
+
+
+def cut_short(file: Path | str, size: int, needed: int) -> StreamkmError:
+    return StreamkmError(
+        f"{file} is cut short: it has {size:,} bytes, and its rows need {needed:,}. "
+        "Copy or write it again."
+    )
+
+
+@contextmanager
+def _opened(file: str, needed: int) -> Iterator[int]:
+    """A descriptor of a file that is long enough: a mapping past its end would give SIGBUS."""
+    with naming(file, "read"):
+        descriptor = os.open(file, os.O_RDONLY)
+        try:
+            if (size := os.fstat(descriptor).st_size) < needed:
+                raise cut_short(file, size, needed)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _fill(content: Array, file: str, descriptor: int, offset: int) -> None:
+    done = 0
+    while done < len(content):
+        count = os.preadv(descriptor, [content.data[done:]], offset + done)
+        if not count:
+            raise cut_short(file, offset + done, offset + len(content))
+        done += count
+
+
+def _will_need(descriptor: int, offset: int, size: int) -> None:
+    if hasattr(os, "posix_fadvise"):
+        for start in range(offset, offset + size, HINT_BYTES):
+            length = min(HINT_BYTES, offset + size - start)
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+
+
+def _start_writeback(descriptor: int, offset: int, size: int) -> None:
+    """Keep the disk busy from the first chunk on, so that the last fsync finds little to do."""
+    if hasattr(_libc, "sync_file_range"):
+        without_waiting = 2  # SYNC_FILE_RANGE_WRITE
+        _libc.sync_file_range(
+            descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), without_waiting
+        )

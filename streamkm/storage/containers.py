@@ -1,0 +1,104 @@
+"""Our stores and runs: named arrays and attributes in a Zarr group or an HDF5 file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError
+from streamkm.storage.checksums import Verified
+from streamkm.storage.groups import Group
+from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST, unflatten
+from streamkm.storage.suffixes import check_exists, check_suffix, unfinished
+from streamkm.storage.tiles import decoding
+from streamkm.storage.writing.specs import ArraySpec, chunk_rows_for
+from streamkm.storage.writing.writer import Writer
+from streamkm.storage.zarr_group import ZarrGroup, is_zarr
+
+__all__ = [
+    "ArraySpec",
+    "Container",
+    "Writer",
+    "check_suffix",
+    "chunk_rows_for",
+    "is_ours",
+    "open_container",
+    "open_group",
+]
+
+
+class Container:
+    """A finished store or run. Any thread may read, and no file is kept open."""
+
+    def __init__(self, group: Group, mapped: bool = False) -> None:
+        self.path, self._group, self._mapped = group.path, group, mapped
+        version = group.attributes.get("format_version")
+        if version is None:
+            raise unfinished(self.path)
+        if version != FORMAT_VERSION:
+            raise StreamkmError(
+                f"{self.path} has format version {version}, and this streamkm reads version "
+                f"{FORMAT_VERSION}. Upgrade streamkm."
+            )
+        with decoding(self.path):
+            self.attributes: dict[str, Any] = unflatten(group.attributes)
+            self._manifest = self.attributes.pop(MANIFEST)["arrays"]
+        self.names: list[str] = list(self._manifest)
+        checksums = group.open(CHECKSUMS, mapped=False, whole=True)
+        self._checksums = checksums.read(0, checksums.shape[0])
+        self._arrays: dict[str, Verified] = {}
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.array(name).shape
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        """Rows of an array, as stored. The range is understood as a slice's."""
+        array = self.array(name)
+        rows = range(array.shape[0])[start:stop]
+        return array.read(rows.start, rows.start + len(rows))
+
+    def array(self, name: str) -> Verified:
+        if name not in self._arrays:
+            self._arrays[name] = self._open(name)
+        return self._arrays[name]
+
+    def _open(self, name: str) -> Verified:
+        if name not in self.names:
+            raise StreamkmError(f"{self.path} has no {name!r}, only {', '.join(self.names)}.")
+        stored = self._group.open(name, self._mapped, whole=True)
+        chunk_rows = self._manifest[name]["chunk_rows"]
+        checksums = self._checksums[slice(*self._manifest[name]["checksums"])]
+        if len(checksums) != -(-stored.shape[0] // chunk_rows):
+            raise StreamkmError(
+                f"{self.path} is damaged: {name} has been resized. Copy or write it again."
+            )
+        return Verified(stored, chunk_rows, checksums, self.path)
+
+
+def open_container(path: Path) -> Container:
+    path = Path(path)
+    check_exists(path)
+    group = open_group(path)
+    if group is None or MANIFEST not in group.attributes:
+        raise StreamkmError(f"{path} is not a store or run that streamkm wrote.")
+    return Container(group)
+
+
+def is_ours(path: Path) -> bool:
+    """Whether streamkm wrote this, in any format version and even if it is unfinished."""
+    with suppress(StreamkmError, OSError):
+        group = open_group(Path(path))
+        return group is not None and MANIFEST in group.attributes
+    return False
+
+
+def open_group(path: Path) -> Group | None:
+    """The Zarr folder or HDF5 file at `path`, by its content; None if it is neither."""
+    if path.is_dir():
+        return ZarrGroup(path) if is_zarr(path) else None
+    import h5py
+
+    from streamkm.storage.hdf5_group import Hdf5Group
+
+    with decoding(path):
+        return Hdf5Group(path) if h5py.is_hdf5(path) else None

@@ -1,0 +1,56 @@
+"""The table in a Zarr folder or an HDF5 file: one of our stores, or anybody's array."""
+
+import hashlib
+from typing import Any
+
+from streamkm.base.errors import StreamkmError
+from streamkm.base.table import Survey
+from streamkm.storage.binary import BinaryTable, check_matrix, stamp_files
+from streamkm.storage.containers import Container
+from streamkm.storage.groups import Group, choose_member
+from streamkm.storage.manifest import MANIFEST
+
+
+def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:
+    if MANIFEST in group.attributes:
+        return _open_ours(Container(group, mapped), wanted and wanted.strip("/"), group.format)
+    name, member = choose_member(group, wanted)
+    title = f"{name} in {group.path}" if name else str(group.path)
+    check_matrix(title, member.shape, member.numeric)
+    dataset = {"dataset": name} if name else {}
+    return BinaryTable(
+        group.open(name, mapped),
+        title,
+        lambda: dataset | stamp_files(group.files(name)),
+        {"format": group.format, **dataset},
+        member.attributes,
+    )
+
+
+def _open_ours(container: Container, wanted: str | None, kind: str) -> BinaryTable:
+    attributes = container.attributes
+    if not wanted and attributes.get("kind") == "run":
+        raise StreamkmError(
+            f"{container.path} is a run, not rows. Give the data that was clustered, "
+            "or one of the run's arrays, as in --dataset centers."
+        )
+    stored = container.array(wanted or "rows")
+    table = BinaryTable(
+        stored,
+        str(container.path),
+        lambda: {"checksums": hashlib.sha256(stored.checksums.tobytes()).hexdigest()},
+        {"format": f"streamkm {attributes.get('kind', 'store')}, {kind}"},
+    )
+    if wanted in (None, "", "rows"):
+        table.survey = _survey(attributes.get("survey"))
+        table.column_names = attributes.get("column_names")
+        if "ids" in container.names:
+            table.name_rows(container.array("ids"))
+    return table
+
+
+def _survey(recorded: dict[str, Any] | None) -> Survey | None:
+    if not recorded:
+        return None
+    sequences = {name: tuple(value) for name, value in recorded.items() if isinstance(value, list)}
+    return Survey(**recorded | sequences)

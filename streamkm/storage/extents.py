@@ -1,0 +1,78 @@
+"""Rows that lie in files as they would in memory: plain Zarr and HDF5, .npy and raw files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.sizes import KIB
+from streamkm.storage.byte_ranges import map_range, prefetch_range, read_range, read_scattered
+from streamkm.storage.stored import Stored, chunk_parts
+
+LEAST_GAP = 32 * KIB  # Wanted rows that lie closer are sooner fetched with all between them.
+
+
+class Extents(Stored):
+    """Extents of `rows` rows each, whose file and offset `locate` gives by their number.
+
+    An extent whose file is absent reads as `fill`; with no fill, it is an error.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        locate: Callable[[int], tuple[str, int]],
+        mapped: bool,
+        rows: int = 0,
+        fill: Any = None,
+    ) -> None:
+        super().__init__(shape, dtype, rows)
+        self._locate, self._mapped, self._fill = locate, mapped, fill
+
+    def read(self, start: int, stop: int) -> Array:
+        if self._within_one(start, stop):
+            return self._read_within(start, stop)
+        values = self.empty(stop - start)
+        for _, first, last in chunk_parts(start, stop, self.piece_rows):
+            values[first - start : last - start] = self._read_within(first, last)
+        return values
+
+    def take(self, indices: Array) -> Array:
+        start, stop = int(indices[0]), int(indices[-1]) + 1
+        file, offset = self._place(start)
+        dense = (stop - start - len(indices)) * self.row_bytes < len(indices) * LEAST_GAP
+        if dense or not self._within_one(start, stop) or self._left_out(file):
+            return super().take(indices)
+        offsets = offset + (indices.astype(np.int64) - start) * self.row_bytes
+        return self._typed(read_scattered(file, offsets.tolist(), self.row_bytes), len(indices))
+
+    def prefetch(self, start: int, stop: int) -> None:
+        for _, first, last in chunk_parts(start, stop, self.piece_rows):
+            prefetch_range(*self._place(first), (last - first) * self.row_bytes)
+
+    def file_of(self, row: int) -> str:
+        return self._place(row)[0]
+
+    def _read_within(self, start: int, stop: int) -> Array:
+        file, offset = self._place(start)
+        if self._left_out(file):
+            return np.full((stop - start, *self.shape[1:]), self._fill, self.dtype)
+        fetch = map_range if self._mapped and offset % self.dtype.alignment == 0 else read_range
+        return self._typed(fetch(file, offset, (stop - start) * self.row_bytes), stop - start)
+
+    def _place(self, row: int) -> tuple[str, int]:
+        extent, skipped = divmod(row, self.piece_rows)
+        file, offset = self._locate(extent)
+        return file, offset + skipped * self.row_bytes
+
+    def _within_one(self, start: int, stop: int) -> bool:
+        return start < stop and start // self.piece_rows == (stop - 1) // self.piece_rows
+
+    def _left_out(self, file: str) -> bool:
+        return self._fill is not None and not Path(file).exists()
+
+    def _typed(self, content: Array, rows: int) -> Array:
+        return np.ndarray((rows, *self.shape[1:]), self.dtype, content)

@@ -1,0 +1,71 @@
+"""What Zarr and HDF5 have in common: attributes, and a tree of named arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamkm.base.errors import StreamkmError
+from streamkm.storage.stored import Stored
+
+MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Member:
+    shape: tuple[int, ...]
+    numeric: bool
+    attributes: Mapping[str, Any]
+
+
+class Group(ABC):
+    format: str
+    path: Path
+    attributes: dict[str, Any]
+
+    @abstractmethod
+    def members(self) -> dict[str, Member | None]:
+        """Every array, by its path from here. None stands for a sparse matrix."""
+
+    @abstractmethod
+    def open(self, name: str, mapped: bool, whole: bool = False) -> Stored:
+        """An array. In one that is `whole`, an absent chunk is a fault, not the fill value."""
+
+    @abstractmethod
+    def files(self, name: str) -> list[Path]:
+        """The files that hold an array."""
+
+
+def is_sparse(attributes: Mapping[str, Any], names: set[str]) -> bool:
+    """Whether a group is a sparse matrix, as AnnData, 10x Genomics and MATLAB write them."""
+    return {"data", "indices", "indptr"} <= names or "MATLAB_sparse" in attributes
+
+
+def choose_member(group: Group, wanted: str | None) -> tuple[str, Member]:
+    """The array that --dataset names, or else the only one that can be meant."""
+    members = group.members()
+    dense = {name: found for name, found in members.items() if found and found.numeric}
+    matrices = [name for name, found in dense.items() if len(found.shape) >= 2]
+    sparse = [name for name, found in members.items() if found is None]
+    candidates = matrices or sparse or [name for name in dense if dense[name].shape] or [*members]
+    if not candidates:
+        raise StreamkmError(f"{group.path} holds no array.")
+    name = candidates[0] if wanted is None else wanted.strip("/")
+    if name not in members or (wanted is None and len(candidates) > 1):
+        listed = [_describe(name, members[name]) for name in candidates[:MOST_LISTED]]
+        more = f" and {len(candidates) - MOST_LISTED} more" if candidates[MOST_LISTED:] else ""
+        problem = "holds several arrays" if wanted is None else f"has no array {wanted!r}"
+        raise StreamkmError(
+            f"{group.path} {problem}. Choose with --dataset: {', '.join(listed)}{more}."
+        )
+    if (member := members[name]) is None:
+        raise StreamkmError(
+            f"{name} in {group.path} is a sparse matrix, and rows must be dense. "
+            "Reduce it first, by PCA for example, or name a dense array with --dataset."
+        )
+    return name, member
+
+
+def _describe(name: str, member: Member | None) -> str:
+    return f"{name} ({' × '.join(map(str, member.shape)) if member else 'sparse'})"

@@ -1,0 +1,153 @@
+"""Reading HDF5 files, and so netCDF-4 and AnnData.
+
+h5py lets one thread in at a time. So it is only asked where the chunks lie, and they are read
+and decoded without it. Whatever is not recognized here goes through h5py after all.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.sizes import KIB
+from streamkm.storage.byte_ranges import read_range
+from streamkm.storage.extents import Extents
+from streamkm.storage.groups import Group, Member, is_sparse
+from streamkm.storage.stored import Stored
+from streamkm.storage.tiles import Sliced, Tiles, are_extents, decoding, inflate
+
+LEAST_TILE = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
+GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+
+
+class Hdf5Group(Group):
+    format = "HDF5"
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, path.absolute()
+        with self._opened() as root:
+            self.attributes = attributes_of(root)
+
+    def members(self) -> dict[str, Member | None]:
+        with self._opened() as root:
+            return dict(_walk(root, "", set()))
+
+    def open(self, name: str, mapped: bool, whole: bool = False) -> Stored:
+        with self._opened(name) as dataset:
+            return open_dataset(dataset, mapped, partial(self._opened, name))
+
+    def files(self, name: str) -> list[Path]:
+        with self._opened(name) as dataset:
+            return files_of(dataset)
+
+    @contextmanager
+    def _opened(self, name: str = "/") -> Iterator[Any]:
+        with decoding(self.path), h5py.File(self._file, "r") as file:
+            yield file[name]
+
+
+def open_dataset(
+    dataset: h5py.Dataset, mapped: bool, opened: Callable[[], AbstractContextManager[Any]]
+) -> Stored:
+    """The quickest reader of a dataset. The slowest gets it from `opened` for each read."""
+    file = str(Path(dataset.file.filename).absolute())
+    return _in_place(dataset, file, mapped) or Sliced(file, dataset, opened)
+
+
+def is_on_disk(dataset: h5py.Dataset) -> bool:
+    return dataset.file.driver in ("sec2", "stdio", "mpio")
+
+
+def files_of(dataset: h5py.Dataset) -> list[Path]:
+    """The dataset's own file, and those that a virtual or external one draws on."""
+    own = Path(dataset.file.filename)
+    names = [part.file_name for part in dataset.virtual_sources()] if dataset.is_virtual else []
+    names += [name for name, _, _ in dataset.external or []]
+    return [own, *sorted(filter(Path.is_file, {own.parent / name for name in names}))]
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    """The attributes, with single values as Python's own types."""
+    attributes = {}
+    for name in node.attrs:
+        with suppress(OSError, TypeError):  # h5py cannot read every type.
+            value = node.attrs[name]
+            attributes[name] = value.item() if isinstance(value, np.generic) else value
+    return attributes
+
+
+def chunk_places(dataset: h5py.Dataset) -> Array:
+    """Offset, size and mask of skipped filters of each chunk, over the grid; −1 if unwritten."""
+    grid = [-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True)]
+    found: list[int] = []
+    dataset.id.chunk_iter(lambda chunk: found.extend((*chunk[0], chunk[2], chunk[3], chunk[1])))
+    records = np.array(found, np.int64).reshape(-1, len(grid) + 3)
+    places = np.full((*grid, 3), -1, np.int64)
+    places[tuple((records[:, :-3] // dataset.chunks).T)] = records[:, -3:]
+    return places
+
+
+def _in_place(dataset: h5py.Dataset, file: str, mapped: bool) -> Stored | None:
+    shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
+    # A user block shifts chunk addresses in some versions of HDF5, and not in others.
+    if not is_on_disk(dataset) or dataset.file.userblock_size or not _is_numpy_type(dataset):
+        return None
+    if chunks is None:
+        offset = dataset.id.get_offset()  # None if compact, virtual, external or unwritten.
+        return offset and Extents(shape, dtype, lambda _: (file, offset), mapped)
+
+    properties = dataset.id.get_create_plist()
+    filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
+    plain = not filters and are_extents(shape, chunks, dtype)
+    large = prod(chunks) * dtype.itemsize >= LEAST_TILE
+    tiled = GZIP in filters and {*filters} <= {GZIP, SHUFFLE} and large
+    if not (plain or tiled) or not hasattr(dataset.id, "chunk_iter"):
+        return None
+    places = chunk_places(dataset)
+    if not places.size or places.min() < 0:
+        return None
+    places = places.reshape(len(places), -1, 3)
+    if plain:
+        offsets = places[:, 0, 0].copy()
+        return Extents(shape, dtype, lambda row: (file, int(offsets[row])), mapped, chunks[0])
+
+    def fetch(row: int, column: int) -> Array:
+        offset, size, skipped = places[row, column].tolist()
+        content: Any = read_range(file, offset, size)
+        with decoding(file):
+            for index, code in reversed(list(enumerate(filters))):
+                if not skipped >> index & 1:
+                    content = inflate(content) if code == GZIP else _unshuffle(content, dtype)
+            return np.frombuffer(content, dtype).reshape(chunks)
+
+    return Tiles(shape, dtype, chunks, fetch)
+
+
+def _is_numpy_type(dataset: h5py.Dataset) -> bool:
+    """False for such types as 12-bit integers, which h5py converts as it reads."""
+    stored = dataset.id.get_type()
+    return dataset.dtype.kind in "biufS" and stored == h5py.h5t.py_create(dataset.dtype)
+
+
+def _unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
+    """Undo the filter that stores all first bytes, then all second bytes, and so on."""
+    planes = np.frombuffer(content, np.uint8).reshape(dtype.itemsize, -1)
+    return np.stack(list(planes), axis=1)  # Much faster than copying the transpose.
+
+
+def _walk(node: Any, name: str, above: set[Any]) -> Iterator[tuple[str, Member | None]]:
+    if isinstance(node, h5py.Dataset):
+        attributes: Mapping[str, Any] = attributes_of(node)
+        yield name, Member(node.shape or (), node.dtype.kind in "biuf", attributes)
+    elif isinstance(node, h5py.Group) and node.id not in above:  # Links can form a loop.
+        if is_sparse(node.attrs, set(node)):
+            yield name, None
+            return
+        for child in node:
+            yield from _walk(node.get(child), f"{name}/{child}".lstrip("/"), above | {node.id})

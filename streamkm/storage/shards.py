@@ -1,0 +1,135 @@
+"""Many files as one table."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array, row_type
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.table import Table
+from streamkm.storage.suffixes import is_workplace
+from streamkm.storage.tiles import USUAL_PIECE
+from streamkm.storage.zarr_group import is_zarr
+
+# What tools and people leave among shards: markers, hidden files, notes and checksums.
+NOT_A_SHARD = re.compile(
+    r"[._].*|(readme|licen[cs]e)(\..*)?|.*\.(md|json|ya?ml|log|crc|md5|sha\d+)", re.IGNORECASE
+)
+MOST_LISTED = 6
+
+
+def list_shards(folder: Path) -> list[Path]:
+    """The shards in a folder and those below it, with 2.npy before 10.npy."""
+    with naming(folder, "list"):
+        entries = [entry for entry in folder.iterdir() if not NOT_A_SHARD.fullmatch(entry.name)]
+    entries.sort(key=lambda entry: (_natural(entry.name), entry.name))
+    return [
+        shard
+        for entry in entries
+        for shard in (list_shards(entry) if holds_shards(entry) else [entry])
+    ]
+
+
+def holds_shards(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path) and not is_workplace(path)
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
+class Shards(Table):
+    """Tables of one width, one after the other, each given with a name that is not a full path."""
+
+    def __init__(self, name: str, shards: list[tuple[str, Table]]) -> None:
+        self._labels = [label for label, _ in shards]
+        self._tables = tables = [table for _, table in shards]
+        self._starts = [0, *accumulate(table.shape[0] for table in tables)]
+        self.name, self.shape = name, (self._starts[-1], tables[0].shape[1])
+        self.column_names = _common_columns(tables)
+        self.dtype = row_type(np.result_type(*{table.dtype for table in tables}))
+        cuts = [
+            start + np.union1d(0, np.asarray(table.cuts, np.int64))
+            for start, table in zip(self._starts, tables, strict=False)
+        ]
+        self.cuts = np.concatenate(cuts)  # type: ignore[assignment]
+        self.decoded = any(table.decoded for table in tables)
+        if self.decoded:
+            self.cuts = np.union1d(self.cuts, self._extra_cuts())  # type: ignore[assignment]
+        self.text = any(table.text for table in tables)
+        widths = [table.id_width for table in tables]
+        self.id_width = max(widths) if all(widths) else 0
+        self.facts = {"shards": _summary(self._labels), **_common_facts(tables)}
+
+    def read(self, start: int, stop: int) -> Array:
+        parts = [table.read(first, last) for table, first, last in self._parts(start, stop)]
+        return _join(parts, self.dtype, self.shape[1:])
+
+    def read_ids(self, start: int, stop: int) -> Array:
+        parts = [table.read_ids(first, last) for table, first, last in self._parts(start, stop)]
+        return _join(parts, np.dtype(f"S{self.id_width}"), ())
+
+    def take(self, indices: Array) -> Array:
+        shard = bisect_right(self._starts, indices[0]) - 1
+        rows = self._tables[shard].take(indices - self._starts[shard])
+        return rows.astype(self.dtype, copy=False)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        for table, first, last in self._parts(start, stop):
+            table.prefetch(first, last)
+
+    def identity(self) -> dict[str, Any]:
+        shards = zip(self._labels, self._tables, strict=True)
+        return {"shards": [{"name": label, **table.identity()} for label, table in shards]}
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[Table, int, int]]:
+        while start < stop:
+            shard = bisect_right(self._starts, start) - 1
+            base, end = self._starts[shard], min(self._starts[shard + 1], stop)
+            yield self._tables[shard], start - base, end - base
+            start = end
+
+    def _extra_cuts(self) -> Array:
+        """Among decoded shards, a plain one must not be taken for a single piece."""
+        step = max(USUAL_PIECE // self.row_bytes, 1)
+        shards = zip(self._starts, self._tables, strict=False)
+        cuts = [start + np.arange(0, t.shape[0], step) for start, t in shards if not t.decoded]
+        return np.concatenate([[0], *cuts])
+
+
+def _join(parts: list[Array], dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Array:
+    if len(parts) == 1:
+        return parts[0].astype(dtype, copy=False)
+    return np.concatenate([np.empty((0, *row_shape), dtype), *parts], dtype=dtype)
+
+
+def _common_columns(tables: list[Table]) -> list[str] | None:
+    first, named = tables[0], next((table for table in tables if table.column_names), tables[0])
+    for table in tables:
+        if table.shape[1] != first.shape[1]:
+            raise StreamkmError(
+                f"{table.name} has {table.shape[1]:,} columns, but {first.name} has "
+                f"{first.shape[1]:,}. All shards must have one width."
+            )
+        for own, other in zip(table.column_names or (), named.column_names or (), strict=False):
+            if own != other:
+                raise StreamkmError(
+                    f"{table.name} has the column {own!r} where {named.name} has {other!r}. "
+                    "Name the columns that they share with --columns."
+                )
+    return list(named.column_names) if named.column_names else None
+
+
+def _common_facts(tables: list[Table]) -> Mapping[str, str]:
+    facts = tables[0].facts.items()
+    return {key: fact for key, fact in facts if all(t.facts.get(key) == fact for t in tables)}
+
+
+def _summary(labels: list[str]) -> str:
+    shown = labels if len(labels) <= MOST_LISTED else [*labels[:3], "...", labels[-1]]
+    return f"{len(labels):,} ({', '.join(shown)})"

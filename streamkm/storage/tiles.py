@@ -1,0 +1,97 @@
+"""Arrays whose chunks are compressed, small or narrow, so that rows have to be put together."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError
+from streamkm.base.sizes import KIB, MIB
+from streamkm.storage.stored import Stored, chunk_parts
+
+LEAST_EXTENT = 256 * KIB  # Smaller chunks are read several at a time.
+USUAL_PIECE, LARGEST_PIECE = 4 * MIB, 128 * MIB
+
+Decoder = Callable[[Any], Any]  # From one buffer to another.
+
+
+def are_extents(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    """Whether uncompressed chunks hold whole rows, and enough to be read one by one."""
+    size = int(np.prod(chunks)) * dtype.itemsize
+    return tuple(chunks[1:]) == tuple(shape[1:]) and (size >= LEAST_EXTENT or chunks[0] >= shape[0])
+
+
+def inflate(content: Any) -> bytes:
+    """Undo gzip or zlib, whichever it is."""
+    return zlib.decompress(content, zlib.MAX_WBITS | 32, bufsize=2 * len(content))
+
+
+@contextmanager
+def decoding(file: Path | str) -> Iterator[None]:
+    """Name the file in the errors of libraries and codecs, which each have types of their own."""
+    try:
+        yield
+    except (StreamkmError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise StreamkmError(f"Cannot read {file}: {cause.rstrip('.')}.") from error
+
+
+class _Chunked(Stored):
+    """Pieces are whole bands of chunks, unless a single band would be a burden on memory."""
+
+    decoded = True
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int) -> None:
+        super().__init__(shape, dtype)
+        band = max(chunk_rows * self.row_bytes, 1)
+        bands, parts = max(USUAL_PIECE // band, 1), -(-band // LARGEST_PIECE)
+        self.piece_rows = -(-chunk_rows * bands // parts)
+
+
+class Tiles(_Chunked):
+    """`fetch` gives a decoded chunk by its row and column in the grid. It takes no lock."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        chunks: Sequence[int],
+        fetch: Callable[[int, int], Array],
+    ) -> None:
+        super().__init__(shape, dtype, chunks[0])
+        self._chunks, self._fetch = chunks, fetch
+
+    def read(self, start: int, stop: int) -> Array:
+        height = self._chunks[0]
+        columns: list[Any] = [...]
+        if len(self.shape) == 2:
+            columns = [slice(*part[1:]) for part in chunk_parts(0, self.shape[1], self._chunks[1])]
+        values = self.empty(stop - start)
+        for row, first, last in chunk_parts(start, stop, height):
+            for column, within in enumerate(columns):
+                tile = self._fetch(row, column)[first - row * height : last - row * height]
+                if tile.shape == values.shape:
+                    return tile
+                target = values[first - start : last - start, within]
+                target[...] = tile[tuple(map(slice, target.shape))]  # Edge chunks are padded.
+        return values
+
+
+class Sliced(_Chunked):
+    """Any other layout, through the array that its library opens."""
+
+    def __init__(
+        self, name: Path | str, array: Any, opened: Callable[[], AbstractContextManager[Any]]
+    ) -> None:
+        super().__init__(tuple(array.shape), array.dtype, (array.chunks or (1,))[0])
+        self._name, self._opened = name, opened
+
+    def read(self, start: int, stop: int) -> Array:
+        with decoding(self._name), self._opened() as array:
+            return np.asarray(array[start:stop])

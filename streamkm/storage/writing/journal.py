@@ -1,0 +1,68 @@
+"""The record of which chunks are safely on the disk.
+
+Each rank of each attempt appends to a file of its own. A batch of entries follows its length
+and checksum, so one that a kill has torn is seen as such, and its chunks are written again.
+"""
+
+import struct
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import naming
+from streamkm.storage.checksums import crc32c
+from streamkm.storage.durable import sync_file, sync_folder
+from streamkm.storage.writing.sink import remove
+from streamkm.storage.writing.specs import ArraySpec
+
+UNWRITTEN = -1  # In place of a chunk's checksum.
+HEADER = struct.Struct("<II")
+
+
+class Journal:
+    def __init__(self, folder: Path, arrays: Mapping[str, ArraySpec]) -> None:
+        self._folder, self._arrays = folder, dict(sorted(arrays.items()))
+        # Checksums continue from this one, so entries made for other arrays never pass.
+        self._seed = crc32c(np.frombuffer(repr(self._arrays).encode(), np.uint8))
+        self._file = self._new_file()
+
+    def append(self, entries: Sequence[tuple[str, int, int]]) -> None:
+        """Durably record the checksums of chunks, each given with its array and number."""
+        numbers = {name: number for number, name in enumerate(self._arrays)}
+        batch = np.array([(numbers[name], *rest) for name, *rest in entries], "<u4")
+        # Should this fail, the next batch must not follow a torn one.
+        path, self._file = self._file, self._new_file()
+        with naming(path, "write"), path.open("ab") as file:
+            file.write(HEADER.pack(batch.nbytes, crc32c(batch, self._seed)) + batch.tobytes())
+        sync_file(path)
+        sync_folder(self._folder)
+        self._file = path
+
+    def recall(self) -> dict[str, Array]:
+        """For each array, its chunks' checksums as all earlier attempts recorded them."""
+        checksums = [np.full(spec.chunks, UNWRITTEN, np.int64) for spec in self._arrays.values()]
+        for path in self._folder.glob("*.journal"):
+            for batch in self._batches(path):
+                for number, chunk, checksum in batch.tolist():
+                    checksums[number][chunk] = checksum
+        return dict(zip(self._arrays, checksums, strict=True))
+
+    def forget(self) -> None:
+        for path in self._folder.glob("*.journal"):
+            remove(path)
+
+    def _batches(self, path: Path) -> Iterator[Array]:
+        with naming(path, "read"):
+            rest = np.fromfile(path, np.uint8)
+        while len(rest) > HEADER.size:
+            size, checksum = HEADER.unpack_from(rest.data)
+            batch, rest = np.split(rest[HEADER.size :], [size])
+            if len(batch) < size or crc32c(batch, self._seed) != checksum:
+                return
+            yield batch.view("<u4").reshape(-1, 3)
+
+    def _new_file(self) -> Path:
+        return self._folder / f"{uuid.uuid4().hex}.journal"

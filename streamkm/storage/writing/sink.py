@@ -1,0 +1,48 @@
+"""What a format has to provide to the writer."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import naming
+from streamkm.storage.writing.specs import ArraySpec
+
+
+class Sink(ABC):
+    """The first rank calls `create` or `reopen`, and at last `seal`. Any thread may `write`."""
+
+    def __init__(self, path: Path, arrays: Mapping[str, ArraySpec], notes: Path) -> None:
+        self.path, self.arrays = path, arrays
+        self.notes = notes  # A folder for what is needed only until the container is complete.
+        self.offsets: dict[str, Array] = {}  # Set on the first rank, and handed to the others.
+
+    @abstractmethod
+    def create(self) -> None:
+        """Make the container, marked as unfinished, with room for every chunk."""
+
+    @abstractmethod
+    def reopen(self) -> None:
+        """Undo whatever an earlier attempt did in `seal`, and keep its chunks."""
+
+    @abstractmethod
+    def write(self, name: str, chunk: int, values: Array) -> None:
+        """Store one chunk's rows, which are contiguous and of the stored type."""
+
+    @abstractmethod
+    def sync(self, chunks: Sequence[tuple[str, int]]) -> None:
+        """Return once these chunks, which this rank wrote, are on the disk."""
+
+    @abstractmethod
+    def seal(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
+        """Add the last arrays and the attributes, and make all of it durable."""
+
+
+def remove(path: Path) -> None:
+    with naming(path, "remove"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
