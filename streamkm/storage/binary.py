@@ -14,7 +14,7 @@ from streamkm.base.sizes import MIB
 from streamkm.base.table import Table
 from streamkm.storage.checksums import crc32c
 from streamkm.storage.packing import Packing
-from streamkm.storage.stored import Stored, chunk_parts
+from streamkm.storage.stored import NUMBER_KINDS, Stored, chunk_parts
 
 Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may read everything.
 
@@ -30,14 +30,14 @@ class BinaryTable(Table):
         facts: Mapping[str, str],
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        check_matrix(name, stored.shape, stored.dtype.kind in "biuf", stored.dtype)
+        check_matrix(name, stored.shape, stored.dtype)
         self._stored, self._fingerprint = stored, cache(fingerprint)
         self._packing = Packing(attributes or {}, stored.dtype, name)
         self._columns: slice | list[int] = slice(None)
         self._ids: Stored | None = None
         self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded
         self.shape = (stored.shape[0], stored.shape[-1] if len(stored.shape) == 2 else 1)
-        self.cuts = np.arange(0, stored.shape[0], stored.piece_rows)  # type: ignore[assignment]
+        self.cuts = range(0, stored.shape[0], stored.piece_rows)
         self.facts = {**facts, **self._packing.facts()}
 
     def name_rows(self, ids: Stored) -> None:
@@ -78,7 +78,7 @@ class BinaryTable(Table):
         return identity | self._packing.facts()
 
     def _as_rows(self, values: Array) -> Array:
-        values = (values if values.ndim == 2 else values[:, None])[:, self._columns]
+        values = (values if values.ndim == 2 else values.reshape(-1, 1))[:, self._columns]
         rows = self._packing.unpack(values) if self._packing else as_rows(values)
         if not rows.flags.aligned:
             rows = rows.copy()
@@ -86,12 +86,12 @@ class BinaryTable(Table):
         return rows
 
 
-def check_matrix(name: str, shape: Sequence[int], numeric: bool, kind: object = "other") -> None:
-    if not numeric:
-        raise StreamkmError(f"{name} holds {kind} values, and rows must be real numbers.")
+def check_matrix(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in NUMBER_KINDS:
+        raise StreamkmError(f"Rows must be real numbers, but {name} holds {dtype} values.")
     if len(shape) not in (1, 2):
         raise StreamkmError(
-            f"{name} has {len(shape)} dimensions, with shape {tuple(shape)}. "
+            f"There are {len(shape)} dimensions in {name}, of shape {tuple(shape)}. "
             "Reshape it to two: rows × columns."
         )
 

@@ -1,6 +1,7 @@
 """Ranges of a file's bytes, mapped, read or written. No file stays open between calls."""
 
 import ctypes
+import errno
 import mmap
 import os
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,10 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError, naming
-from streamkm.base.sizes import KIB
+from streamkm.base.sizes import KIB, MIB
 
 LEAST_MAPPED = 128 * KIB  # Less is sooner copied than mapped.
+MOST_EAGER = 64 * MIB
 MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, those of malloc included.
 HINT_BYTES = 128 * KIB  # Linux cuts each hint down to the device's readahead, by default this.
 REMOTE_FILE_SYSTEMS = (
@@ -22,9 +24,12 @@ REMOTE_FILE_SYSTEMS = (
     *("wekafs", "afs", "dvs", "9p", "virtiofs", "fuse"),
 )
 
+MADV_POPULATE_READ, SYNC_FILE_RANGE_WRITE = 22, 2  # Linux's numbers.
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
@@ -56,13 +61,22 @@ class _Mapping:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "u1"}
         self.addresses.add(address)
 
+    def load(self) -> bool:
+        """False if the pages cannot be read. A system that lacks this advice refuses it."""
+        failed = _libc.madvise(self._address, self._size, MADV_POPULATE_READ)
+        return not failed or ctypes.get_errno() == errno.EINVAL
+
     def __del__(self) -> None:
         self.addresses.discard(self._address)
         self._unmap(self._address, self._size)
 
 
-def map_range(file: str, offset: int, size: int) -> Array:
-    """A read-only view of the bytes, or a copy where a mapping would not pay or cannot be had."""
+def map_range(file: str, offset: int, size: int, eager: bool = True) -> Array:
+    """A read-only view of the bytes, or a copy where a mapping would not pay or cannot be had.
+
+    An `eager` mapping gets all its pages at once. That is faster than faulting them in, and a
+    disk that fails gives an error rather than SIGBUS.
+    """
     if size >= LEAST_MAPPED and len(_Mapping.addresses) < MOST_MAPPINGS:
         skip = offset % mmap.ALLOCATIONGRANULARITY
         with _opened(file, offset + size) as descriptor:
@@ -70,7 +84,9 @@ def map_range(file: str, offset: int, size: int) -> Array:
                 None, skip + size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset - skip
             )
         if address != -1:
-            return np.asarray(_Mapping(address, skip + size))[skip:]
+            mapping = _Mapping(address, skip + size)
+            if not eager or size > MOST_EAGER or mapping.load():
+                return np.asarray(mapping)[skip:]
     return read_range(file, offset, size)
 
 
@@ -153,7 +169,5 @@ def _will_need(descriptor: int, offset: int, size: int) -> None:
 def _start_writeback(descriptor: int, offset: int, size: int) -> None:
     """Keep the disk busy from the first chunk on, so that the last fsync finds little to do."""
     if hasattr(_libc, "sync_file_range"):
-        without_waiting = 2  # SYNC_FILE_RANGE_WRITE
-        _libc.sync_file_range(
-            descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), without_waiting
-        )
+        extent = ctypes.c_int64(offset), ctypes.c_int64(size)
+        _libc.sync_file_range(descriptor, *extent, SYNC_FILE_RANGE_WRITE)

@@ -1,6 +1,7 @@
 """CRC-32C, and arrays that are checked against it as they are read."""
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -31,8 +32,8 @@ def _without_gil() -> Callable[[int, int, int], int] | None:
     The wrapper keeps the GIL for arrays, so one thread's page faults would stop all threads.
     """
     try:
-        extend = ctypes.CDLL(google_crc32c.cext._crc32c.__file__).crc32c_extend
-    except (AttributeError, OSError):
+        extend = ctypes.CDLL(sys.modules["google_crc32c._crc32c"].__file__).crc32c_extend
+    except (KeyError, AttributeError, OSError):
         return None
     extend.restype = ctypes.c_uint32
     extend.argtypes = [ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t]

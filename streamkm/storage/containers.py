@@ -44,7 +44,7 @@ class Container:
             self.attributes: dict[str, Any] = unflatten(group.attributes)
             self._manifest = self.attributes.pop(MANIFEST)["arrays"]
         self.names: list[str] = list(self._manifest)
-        checksums = group.open(CHECKSUMS, mapped=False, whole=True)
+        checksums = group.open(CHECKSUMS, mapped=False, ours=True)
         self._checksums = checksums.read(0, checksums.shape[0])
         self._arrays: dict[str, Verified] = {}
 
@@ -65,7 +65,7 @@ class Container:
     def _open(self, name: str) -> Verified:
         if name not in self.names:
             raise StreamkmError(f"{self.path} has no {name!r}, only {', '.join(self.names)}.")
-        stored = self._group.open(name, self._mapped, whole=True)
+        stored = self._group.open(name, self._mapped, ours=True)
         chunk_rows = self._manifest[name]["chunk_rows"]
         checksums = self._checksums[slice(*self._manifest[name]["checksums"])]
         if len(checksums) != -(-stored.shape[0] // chunk_rows):

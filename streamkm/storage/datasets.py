@@ -16,7 +16,7 @@ def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:
         return _open_ours(Container(group, mapped), wanted and wanted.strip("/"), group.format)
     name, member = choose_member(group, wanted)
     title = f"{name} in {group.path}" if name else str(group.path)
-    check_matrix(title, member.shape, member.numeric)
+    check_matrix(title, member.shape, member.dtype)
     dataset = {"dataset": name} if name else {}
     return BinaryTable(
         group.open(name, mapped),
@@ -52,5 +52,5 @@ def _open_ours(container: Container, wanted: str | None, kind: str) -> BinaryTab
 def _survey(recorded: dict[str, Any] | None) -> Survey | None:
     if not recorded:
         return None
-    sequences = {name: tuple(value) for name, value in recorded.items() if isinstance(value, list)}
-    return Survey(**recorded | sequences)
+    columnwise = {name: recorded[name] and tuple(recorded[name]) for name in ("mean", "deviation")}
+    return Survey(**recorded | columnwise)

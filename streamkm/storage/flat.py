@@ -13,7 +13,7 @@ from streamkm.base.reading import Reading
 from streamkm.storage.binary import BinaryTable, check_matrix, stamp_files
 from streamkm.storage.byte_ranges import cut_short, map_range, read_range, read_scattered
 from streamkm.storage.extents import Extents
-from streamkm.storage.stored import Stored
+from streamkm.storage.stored import NUMBER_KINDS, Stored
 from streamkm.storage.tiles import decoding
 
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
@@ -28,7 +28,7 @@ def open_npy(path: Path, mapped: bool) -> BinaryTable:
         header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
         shape, by_columns, dtype = header(file)
         offset = file.tell()
-    check_matrix(str(path), shape, dtype.kind in "biuf", dtype)
+    check_matrix(str(path), shape, dtype)
     _check_length(path, offset + prod(shape) * dtype.itemsize)
     if by_columns and len(shape) == 2:
         return _table(path, "npy, Fortran order", _ByColumns(path, shape, dtype, offset, mapped))
@@ -59,7 +59,7 @@ def open_raw(path: Path, mapped: bool, reading: Reading) -> BinaryTable:
         dtype = np.dtype(reading.raw_type)
     except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in NUMBER_KINDS:
         raise StreamkmError(
             f"--raw-type must be a number type such as float32, uint8 or >f8, "
             f"not {reading.raw_type!r}."
@@ -81,7 +81,7 @@ class _ByColumns(Stored):
     def read(self, start: int, stop: int) -> Array:
         (rows, width), item = self.shape, self.dtype.itemsize
         if self._mapped or start == stop:
-            content = map_range(self._file, self._offset, rows * width * item)
+            content = map_range(self._file, self._offset, rows * width * item, eager=False)
             return np.ndarray(self.shape, self.dtype, content, order="F")[start:stop].copy()
         starts = range(self._offset + start * item, self._offset + width * rows * item, rows * item)
         return read_scattered(self._file, starts, (stop - start) * item).view(self.dtype).T

@@ -9,12 +9,13 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns, pick_id_column
 from streamkm.storage.binary import BinaryTable, stamp_content
-from streamkm.storage.stored import InMemory, Stored
+from streamkm.storage.memory import InMemory
+from streamkm.storage.stored import NUMBER_KINDS, Stored
 
 
 def open_frame(frame: Any, reading: Reading) -> BinaryTable:
     names = [str(name) for name in frame.columns]
-    numeric = [dtype.kind in "biuf" for dtype in frame.dtypes]
+    numeric = [dtype.kind in NUMBER_KINDS for dtype in frame.dtypes]
     id_column = None
     if reading.id_column is not None:
         id_column = pick_id_column(reading.id_column, len(names), names)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamkm.base.errors import StreamkmError
-from streamkm.storage.stored import Stored
+from streamkm.storage.stored import NUMBER_KINDS, Stored
 
 MOST_LISTED = 12
 
@@ -15,7 +17,7 @@ MOST_LISTED = 12
 @dataclass(frozen=True)
 class Member:
     shape: tuple[int, ...]
-    numeric: bool
+    dtype: np.dtype[Any]
     attributes: Mapping[str, Any]
 
 
@@ -29,8 +31,8 @@ class Group(ABC):
         """Every array, by its path from here. None stands for a sparse matrix."""
 
     @abstractmethod
-    def open(self, name: str, mapped: bool, whole: bool = False) -> Stored:
-        """An array. In one that is `whole`, an absent chunk is a fault, not the fill value."""
+    def open(self, name: str, mapped: bool, ours: bool = False) -> Stored:
+        """An array. In one of `ours`, an absent chunk is a fault, not the fill value."""
 
     @abstractmethod
     def files(self, name: str) -> list[Path]:
@@ -45,7 +47,7 @@ def is_sparse(attributes: Mapping[str, Any], names: set[str]) -> bool:
 def choose_member(group: Group, wanted: str | None) -> tuple[str, Member]:
     """The array that --dataset names, or else the only one that can be meant."""
     members = group.members()
-    dense = {name: found for name, found in members.items() if found and found.numeric}
+    dense = {name: m for name, m in members.items() if m and m.dtype.kind in NUMBER_KINDS}
     matrices = [name for name, found in dense.items() if len(found.shape) >= 2]
     sparse = [name for name, found in members.items() if found is None]
     candidates = matrices or sparse or [name for name in dense if dense[name].shape] or [*members]

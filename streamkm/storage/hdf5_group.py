@@ -4,7 +4,7 @@ h5py lets one thread in at a time. So it is only asked where the chunks lie, and
 and decoded without it. Whatever is not recognized here goes through h5py after all.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from math import prod
@@ -38,9 +38,9 @@ class Hdf5Group(Group):
         with self._opened() as root:
             return dict(_walk(root, "", set()))
 
-    def open(self, name: str, mapped: bool, whole: bool = False) -> Stored:
+    def open(self, name: str, mapped: bool, ours: bool = False) -> Stored:
         with self._opened(name) as dataset:
-            return open_dataset(dataset, mapped, partial(self._opened, name))
+            return open_dataset(dataset, mapped, partial(self._opened, name), ours)
 
     def files(self, name: str) -> list[Path]:
         with self._opened(name) as dataset:
@@ -53,11 +53,14 @@ class Hdf5Group(Group):
 
 
 def open_dataset(
-    dataset: h5py.Dataset, mapped: bool, opened: Callable[[], AbstractContextManager[Any]]
+    dataset: h5py.Dataset,
+    mapped: bool,
+    opened: Callable[[], AbstractContextManager[Any]],
+    ours: bool = False,
 ) -> Stored:
     """The quickest reader of a dataset. The slowest gets it from `opened` for each read."""
     file = str(Path(dataset.file.filename).absolute())
-    return _in_place(dataset, file, mapped) or Sliced(file, dataset, opened)
+    return _in_place(dataset, file, mapped, ours) or Sliced(file, dataset, opened)
 
 
 def is_on_disk(dataset: h5py.Dataset) -> bool:
@@ -93,7 +96,7 @@ def chunk_places(dataset: h5py.Dataset) -> Array:
     return places
 
 
-def _in_place(dataset: h5py.Dataset, file: str, mapped: bool) -> Stored | None:
+def _in_place(dataset: h5py.Dataset, file: str, mapped: bool, ours: bool) -> Stored | None:
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
     # A user block shifts chunk addresses in some versions of HDF5, and not in others.
     if not is_on_disk(dataset) or dataset.file.userblock_size or not _is_numpy_type(dataset):
@@ -104,7 +107,7 @@ def _in_place(dataset: h5py.Dataset, file: str, mapped: bool) -> Stored | None:
 
     properties = dataset.id.get_create_plist()
     filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
-    plain = not filters and are_extents(shape, chunks, dtype)
+    plain = not filters and are_extents(shape, chunks, dtype, ours)
     large = prod(chunks) * dtype.itemsize >= LEAST_TILE
     tiled = GZIP in filters and {*filters} <= {GZIP, SHUFFLE} and large
     if not (plain or tiled) or not hasattr(dataset.id, "chunk_iter"):
@@ -126,7 +129,7 @@ def _in_place(dataset: h5py.Dataset, file: str, mapped: bool) -> Stored | None:
                     content = inflate(content) if code == GZIP else _unshuffle(content, dtype)
             return np.frombuffer(content, dtype).reshape(chunks)
 
-    return Tiles(shape, dtype, chunks, fetch)
+    return Tiles(shape, dtype, chunks, fetch, lambda _: file)
 
 
 def _is_numpy_type(dataset: h5py.Dataset) -> bool:
@@ -143,8 +146,7 @@ def _unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
 
 def _walk(node: Any, name: str, above: set[Any]) -> Iterator[tuple[str, Member | None]]:
     if isinstance(node, h5py.Dataset):
-        attributes: Mapping[str, Any] = attributes_of(node)
-        yield name, Member(node.shape or (), node.dtype.kind in "biuf", attributes)
+        yield name, Member(node.shape or (), node.dtype, attributes_of(node))
     elif isinstance(node, h5py.Group) and node.id not in above:  # Links can form a loop.
         if is_sparse(node.attrs, set(node)):
             yield name, None

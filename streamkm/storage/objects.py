@@ -12,7 +12,8 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.storage.binary import BinaryTable, check_matrix, stamp_content, stamp_files
 from streamkm.storage.byte_ranges import should_map
-from streamkm.storage.stored import InMemory, Stored
+from streamkm.storage.memory import ArrayTable
+from streamkm.storage.stored import Stored
 from streamkm.storage.tiles import Sliced
 
 
@@ -42,18 +43,14 @@ def open_object(data: Any, io: str) -> BinaryTable:
         return _open_h5py(data, io)
     if is_instance(data, "zarr", "Array"):
         name = "the Zarr array"
-        check_matrix(name, data.shape, data.dtype.kind in "biuf", data.dtype)
+        check_matrix(name, data.shape, data.dtype)
         return _by_content(Sliced(name, data, partial(nullcontext, data)), name, data.attrs)
     if hasattr(data, "nnz"):
         raise StreamkmError(
             "The data is a sparse matrix, and rows must be dense. "
             "Call its toarray(), or reduce it first, by truncated SVD for example."
         )
-    values = _as_array(data)
-    check_matrix("The array", values.shape, values.dtype.kind in "biuf", values.dtype)
-    table = _by_content(InMemory(values), "the array")
-    table.resident = not _is_mapped(values)
-    return table
+    return ArrayTable(_as_array(data))
 
 
 def _open_h5py(dataset: Any, io: str) -> BinaryTable:
@@ -62,7 +59,7 @@ def _open_h5py(dataset: Any, io: str) -> BinaryTable:
     if not dataset:
         raise StreamkmError("The HDF5 dataset's file is closed. Keep it open, or give its path.")
     name, attributes = f"{dataset.name} in {dataset.file.filename}", attributes_of(dataset)
-    check_matrix(name, dataset.shape or (), dataset.dtype.kind in "biuf", dataset.dtype)
+    check_matrix(name, dataset.shape or (), dataset.dtype)
     if dataset.file.mode != "r":
         dataset.file.flush()  # What HDF5 has cached cannot be read from the file.
     files = files_behind(dataset)
@@ -74,7 +71,7 @@ def _open_h5py(dataset: Any, io: str) -> BinaryTable:
     return BinaryTable(stored, name, lambda: facts | stamp_files(files), facts, attributes)
 
 
-def _by_content(stored: Stored, name: str, attributes: Any = None) -> BinaryTable:
+def _by_content(stored: Stored, name: str, attributes: Any) -> BinaryTable:
     return BinaryTable(stored, name, partial(stamp_content, stored), {}, attributes)
 
 
@@ -88,9 +85,3 @@ def _as_array(data: Any) -> Array:
         raise StreamkmError(
             f"Cannot take this {type(data).__name__} as rows of numbers of one width: {error}"
         ) from error
-
-
-def _is_mapped(values: Any) -> bool:
-    while isinstance(values, np.ndarray):
-        values = values.base
-    return is_instance(values, "mmap", "mmap")

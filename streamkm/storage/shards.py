@@ -12,7 +12,7 @@ import numpy as np
 from streamkm.base.arrays import Array, row_type
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.base.table import Table
-from streamkm.storage.suffixes import is_workplace
+from streamkm.storage.suffixes import ZARR_SUFFIX, is_workplace
 from streamkm.storage.tiles import USUAL_PIECE
 from streamkm.storage.zarr_group import is_zarr
 
@@ -36,7 +36,9 @@ def list_shards(folder: Path) -> list[Path]:
 
 
 def holds_shards(path: Path) -> bool:
-    return path.is_dir() and not is_zarr(path) and not is_workplace(path)
+    container = path.suffix.lower() == ZARR_SUFFIX or is_workplace(path)
+    with naming(path, "read"):
+        return path.is_dir() and not container and not is_zarr(path)
 
 
 def _natural(name: str) -> list[Any]:
@@ -53,14 +55,9 @@ class Shards(Table):
         self.name, self.shape = name, (self._starts[-1], tables[0].shape[1])
         self.column_names = _common_columns(tables)
         self.dtype = row_type(np.result_type(*{table.dtype for table in tables}))
-        cuts = [
-            start + np.union1d(0, np.asarray(table.cuts, np.int64))
-            for start, table in zip(self._starts, tables, strict=False)
-        ]
-        self.cuts = np.concatenate(cuts)  # type: ignore[assignment]
         self.decoded = any(table.decoded for table in tables)
-        if self.decoded:
-            self.cuts = np.union1d(self.cuts, self._extra_cuts())  # type: ignore[assignment]
+        placed = zip(self._starts, tables, strict=False)
+        self.cuts = [start + cut for start, table in placed for cut in self._cuts_within(table)]
         self.text = any(table.text for table in tables)
         widths = [table.id_width for table in tables]
         self.id_width = max(widths) if all(widths) else 0
@@ -94,12 +91,11 @@ class Shards(Table):
             yield self._tables[shard], start - base, end - base
             start = end
 
-    def _extra_cuts(self) -> Array:
-        """Among decoded shards, a plain one must not be taken for a single piece."""
-        step = max(USUAL_PIECE // self.row_bytes, 1)
-        shards = zip(self._starts, self._tables, strict=False)
-        cuts = [start + np.arange(0, t.shape[0], step) for start, t in shards if not t.decoded]
-        return np.concatenate([[0], *cuts])
+    def _cuts_within(self, table: Table) -> list[int]:
+        # Among decoded shards, a plain one must not pass for a single piece.
+        mixed = self.decoded and not table.decoded
+        step = max(USUAL_PIECE // max(self.row_bytes, 1), 1) if mixed else table.shape[0]
+        return [span.start for span in table.spans(range(table.shape[0]), step)]
 
 
 def _join(parts: list[Array], dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 
+NUMBER_KINDS = "biuf"  # NumPy's codes of the types that rows may have.
+
 
 class Stored(ABC):
     """Read by ranges of the first axis, from any thread."""
@@ -37,15 +39,6 @@ class Stored(ABC):
 
     def empty(self, rows: int) -> Array:
         return np.empty((rows, *self.shape[1:]), self.dtype)
-
-
-class InMemory(Stored):
-    def __init__(self, values: Array) -> None:
-        super().__init__(values.shape, values.dtype)
-        self._values = values
-
-    def read(self, start: int, stop: int) -> Array:
-        return self._values[start:stop]
 
 
 def chunk_parts(start: int, stop: int, chunk_rows: int) -> Iterator[tuple[int, int, int]]:

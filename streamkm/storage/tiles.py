@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,12 @@ USUAL_PIECE, LARGEST_PIECE = 4 * MIB, 128 * MIB
 Decoder = Callable[[Any], Any]  # From one buffer to another.
 
 
-def are_extents(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype[Any]) -> bool:
-    """Whether uncompressed chunks hold whole rows, and enough to be read one by one."""
-    size = int(np.prod(chunks)) * dtype.itemsize
-    return tuple(chunks[1:]) == tuple(shape[1:]) and (size >= LEAST_EXTENT or chunks[0] >= shape[0])
+def are_extents(
+    shape: tuple[int, ...], chunks: tuple[int, ...], dtype: np.dtype[Any], ours: bool
+) -> bool:
+    """Whether uncompressed chunks hold whole rows, and are worth reading one by one."""
+    large = prod(chunks) * dtype.itemsize >= LEAST_EXTENT or chunks[0] >= shape[0]
+    return chunks[1:] == shape[1:] and (large or ours)
 
 
 def inflate(content: Any) -> bytes:
@@ -55,7 +58,7 @@ class _Chunked(Stored):
 
 
 class Tiles(_Chunked):
-    """`fetch` gives a decoded chunk by its row and column in the grid. It takes no lock."""
+    """`fetch` decodes a chunk by its row and column in the grid; `file` names a row's file."""
 
     def __init__(
         self,
@@ -63,9 +66,10 @@ class Tiles(_Chunked):
         dtype: np.dtype[Any],
         chunks: Sequence[int],
         fetch: Callable[[int, int], Array],
+        file: Callable[[int], str],
     ) -> None:
         super().__init__(shape, dtype, chunks[0])
-        self._chunks, self._fetch = chunks, fetch
+        self._chunks, self._fetch, self._file = chunks, fetch, file
 
     def read(self, start: int, stop: int) -> Array:
         height = self._chunks[0]
@@ -81,6 +85,9 @@ class Tiles(_Chunked):
                 target = values[first - start : last - start, within]
                 target[...] = tile[tuple(map(slice, target.shape))]  # Edge chunks are padded.
         return values
+
+    def file_of(self, row: int) -> str:
+        return self._file(row // self._chunks[0])
 
 
 class Sliced(_Chunked):

@@ -7,6 +7,7 @@ and spares the import of zarr. Whatever is not recognized here goes through that
 import base64
 import json
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -24,7 +25,7 @@ from streamkm.storage.stored import Stored
 from streamkm.storage.tiles import Decoder, Sliced, Tiles, are_extents, decoding, inflate
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
-NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+NUMBER_TYPE = re.compile(r"[<>|][biufc]\d+|bool|u?int(8|16|32|64)|float(16|32|64)")  # v2 and v3
 BYTES_TYPE = "null_terminated_bytes"
 
 
@@ -45,7 +46,7 @@ class ZarrGroup(Group):
         with decoding(self.path):
             return dict(self._walk(self._folder, ""))
 
-    def open(self, name: str, mapped: bool, whole: bool = False) -> Stored:
+    def open(self, name: str, mapped: bool, ours: bool = False) -> Stored:
         folder = self._folder / name
         metadata = _metadata(folder)
         with decoding(folder):
@@ -55,17 +56,15 @@ class ZarrGroup(Group):
 
                 array = zarr.open_array(folder, mode="r")
                 return Sliced(folder, array, partial(nullcontext, array))
-        shape, pattern = tuple(metadata["shape"]), f"{folder}/"
-        fill = None if whole else layout.fill
+        shape, dtype, chunks = tuple(metadata["shape"]), layout.dtype, layout.chunks
+        prefix, fill = f"{folder}/", None if ours else layout.fill
 
         def file(row: int, column: int = 0) -> str:
-            return pattern + layout.key.format(row, column)
+            return prefix + layout.key.format(row, column)
 
-        plain = layout.order == "C" and not layout.decoders
-        if plain and are_extents(shape, layout.chunks, layout.dtype):
-            rows = layout.chunks[0]
-            return Extents(shape, layout.dtype, lambda row: (file(row), 0), mapped, rows, fill)
-        return Tiles(shape, layout.dtype, layout.chunks, lambda *at: layout.load(file(*at), fill))
+        if layout.order == "C" and not layout.decoders and are_extents(shape, chunks, dtype, ours):
+            return Extents(shape, dtype, lambda row: (file(row), 0), mapped, chunks[0], fill)
+        return Tiles(shape, dtype, chunks, lambda *at: layout.load(file(*at), fill), file)
 
     def files(self, name: str) -> list[Path]:
         walk = os.walk(self._folder / name)
@@ -74,9 +73,7 @@ class ZarrGroup(Group):
     def _walk(self, folder: Path, name: str) -> Iterator[tuple[str, Member | None]]:
         metadata = _metadata(folder)
         if "shape" in metadata:
-            dtype = _dtype(metadata)
-            numeric = dtype is not None and dtype.kind in "biuf"
-            yield name, Member(tuple(metadata["shape"]), numeric, _declared(metadata))
+            yield name, Member(tuple(metadata["shape"]), _dtype(metadata), _declared(metadata))
             return
         children = sorted(child.name for child in folder.iterdir() if is_zarr(child))
         if is_sparse(metadata["attributes"], set(children)):
@@ -120,13 +117,12 @@ def _metadata(folder: Path) -> dict[str, Any]:
     return metadata
 
 
-def _dtype(metadata: dict[str, Any]) -> np.dtype[Any] | None:
+def _dtype(metadata: dict[str, Any]) -> np.dtype[Any]:
+    """The array's type; object for any that holds neither plain numbers nor our ids."""
     stated = metadata.get("dtype", metadata.get("data_type"))
     if isinstance(stated, dict) and stated["name"] == BYTES_TYPE:
         return np.dtype(f"S{stated['configuration']['length_bytes']}")
-    if isinstance(stated, str) and (stated in NUMBER_TYPES or stated[1] in "biuf"):
-        return np.dtype(stated) if stated in NUMBER_TYPES or stated[0] in "<>|" else None
-    return None
+    return np.dtype(stated if NUMBER_TYPE.fullmatch(str(stated)) else object)
 
 
 def _declared(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -143,8 +139,9 @@ def _declared(metadata: dict[str, Any]) -> dict[str, Any]:
 def _layout(metadata: dict[str, Any]) -> _Layout | None:
     """The array's layout, if every part of it is one that is known here."""
     dtype, fill = _dtype(metadata), metadata.get("fill_value") or 0
-    if dtype is None or metadata.get("storage_transformers") or str(fill).startswith("0x"):
+    if dtype.hasobject or metadata.get("storage_transformers") or str(fill).startswith("0x"):
         return None
+    parts: list[str]
     if metadata["zarr_format"] == 2:
         chunks, order = metadata["chunks"], metadata["order"]
         parts, separator = [], metadata.get("dimension_separator") or "."

@@ -92,10 +92,10 @@ class Hdf5Sink(Sink):
         gaps = np.sort(np.concatenate(edges)).reshape(-1, 2)
         gaps = np.concatenate([gaps[:-1][gaps[:-1, 0] < gaps[:-1, 1]], gaps[-1:]])
         content = [read_range(str(self.path), start, stop - start) for start, stop in gaps.tolist()]
-        offsets: dict[str, Any] = {f"at_{name}": at for name, at in self.offsets.items()}
+        places: dict[str, Any] = {f"at_{name}": at for name, at in self.offsets.items()}
         names = np.array([*self.offsets], str)
         with write_atomically(self._skeleton) as file:
-            np.savez(file, gaps=gaps, content=np.concatenate(content), names=names, **offsets)
+            np.savez(file, gaps=gaps, content=np.concatenate(content), names=names, **places)
 
     @contextmanager
     def _opened(self, mode: str) -> Iterator[h5py.File]:

@@ -1,0 +1,36 @@
+"""NumPy arrays, in memory or mapped by their owner."""
+
+import mmap
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.storage.binary import BinaryTable, check_matrix, stamp_content
+from streamkm.storage.stored import Stored
+
+
+class InMemory(Stored):
+    def __init__(self, values: Array) -> None:
+        super().__init__(values.shape, values.dtype)
+        self._values = values
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._values[start:stop]
+
+
+class ArrayTable(BinaryTable):
+    """The array is neither changed nor copied as a whole."""
+
+    def __init__(self, values: Array) -> None:
+        check_matrix("the array", values.shape, values.dtype)
+        stored = InMemory(values)
+        super().__init__(stored, "the array", partial(stamp_content, stored), {})
+        self.resident = not _is_mapped(values)
+
+
+def _is_mapped(values: Any) -> bool:
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(values, mmap.mmap)
