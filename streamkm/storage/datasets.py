@@ -1,6 +1,7 @@
 """The table in a Zarr folder or an HDF5 file: one of our stores, or anybody's array."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from streamkm.base.errors import StreamkmError
@@ -52,5 +53,5 @@ def _open_ours(container: Container, wanted: str | None, kind: str) -> BinaryTab
 def _survey(recorded: dict[str, Any] | None) -> Survey | None:
     if not recorded:
         return None
-    columnwise = {name: recorded[name] and tuple(recorded[name]) for name in ("mean", "deviation")}
-    return Survey(**recorded | columnwise)
+    mean, deviation = (recorded[name] and tuple(recorded[name]) for name in ("mean", "deviation"))
+    return replace(Survey(**recorded), mean=mean, deviation=deviation)

@@ -1,0 +1,194 @@
+"""What every binary format must do as a Table."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import h5py
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import zarr
+from numcodecs import Blosc, Delta
+from stores import everything, opened, write_container
+from zarr.codecs import BytesCodec, GzipCodec, TransposeCodec
+
+from streamkm.base.arrays import ROW_TYPES
+
+N, D, CHUNK = 5000, 40, 2048  # Chunks large enough to be mapped, and the last one short.
+ROWS = np.random.default_rng(0).integers(0, 128, (N, D)).astype("float32")
+
+
+def npy(dtype, order="C"):
+    def write(folder):
+        np.save(folder / "rows.npy", ROWS.astype(dtype, order=order))
+        return folder / "rows.npy"
+
+    return write
+
+
+def vecs(suffix, dtype):
+    def write(folder):
+        records = np.empty(N, [("length", "<i4"), ("row", dtype, D)])
+        records["length"], records["row"] = D, ROWS
+        records.tofile(folder / f"rows{suffix}")
+        return folder / f"rows{suffix}"
+
+    return write
+
+
+def counted(suffix, dtype):
+    def write(folder):
+        path = folder / f"rows{suffix}"
+        path.write_bytes(np.array([N, D], "<i4").tobytes() + ROWS.astype(dtype).tobytes())
+        return path
+
+    return write
+
+
+def raw(folder):
+    ROWS.astype(">f8").tofile(folder / "rows.dat")
+    return folder / "rows.dat"
+
+
+def in_zarr(dtype="<f4", **layout):
+    def write(folder):
+        zarr.create_array(folder / "rows.zarr", shape=(N, D), dtype=dtype, **layout)[:] = ROWS
+        return folder / "rows.zarr"
+
+    return write
+
+
+def in_hdf5(dtype="<f4", userblock=None, **layout):
+    def write(folder):
+        with h5py.File(folder / "rows.h5", "w", userblock_size=userblock) as file:
+            file.create_dataset("deep/rows", data=ROWS.astype(dtype), **layout)
+        return folder / "rows.h5"
+
+    return write
+
+
+def store(suffix, compress):
+    return lambda folder: write_container(folder / f"s{suffix}", {"rows": ROWS}, CHUNK, compress)
+
+
+def shards(folder):
+    for number, (start, stop) in zip((2, 10, 11), pairwise([0, 1, 3000, N]), strict=True):
+        np.save(folder / f"{number}.npy", ROWS[start:stop])
+    return folder
+
+
+def mixed_shards(folder):
+    np.save(folder / "a.npy", ROWS[:3000].astype("uint8"))
+    return [folder / "a.npy", write_container(folder / "b.h5", {"rows": ROWS[3000:]}, 900, True)]
+
+
+FORMATS = {
+    "array": lambda _: ROWS,
+    "array by columns": lambda _: np.asfortranarray(ROWS, "int64"),
+    "memmap": lambda folder: np.load(npy("f4")(folder), mmap_mode="r"),
+    "list": lambda _: ROWS.tolist(),
+    "frame": lambda _: pd.DataFrame(ROWS),
+    "npy": npy("<f4"),
+    "npy float16": npy("<f2"),
+    "npy big-endian": npy(">i2"),
+    "npy by columns": npy("<f8", "F"),
+    "fvecs": vecs(".fvecs", "<f4"),
+    "bvecs": vecs(".bvecs", "u1"),
+    "fbin": counted(".fbin", "<f4"),
+    "u8bin": counted(".u8bin", "u1"),
+    "raw": raw,
+    "zarr plain": in_zarr(chunks=(CHUNK, D), compressors=None),
+    "zarr small chunks": in_zarr(chunks=(300, D), compressors=None),
+    "zarr big-endian": in_zarr(
+        chunks=(CHUNK, D), compressors=None, serializer=BytesCodec(endian="big")
+    ),
+    "zarr zstd tiles": in_zarr(chunks=(CHUNK, 16)),
+    "zarr gzip": in_zarr(chunks=(CHUNK, D), compressors=GzipCodec(level=1)),
+    "zarr wider chunks": in_zarr(chunks=(CHUNK, 64), compressors=None),
+    "zarr transposed": in_zarr(
+        chunks=(CHUNK, D), compressors=None, filters=TransposeCodec(order=(1, 0))
+    ),
+    "zarr sharded": in_zarr(chunks=(1024, D), shards=(2048, D)),
+    "zarr 2 plain": in_zarr(">f4", zarr_format=2, chunks=(CHUNK, D), compressors=None),
+    "zarr 2 blosc": in_zarr(zarr_format=2, chunks=(CHUNK, 32), compressors=Blosc()),
+    "zarr 2 by columns": in_zarr(zarr_format=2, chunks=(CHUNK, D), compressors=None, order="F"),
+    "zarr 2 filtered": in_zarr("<i4", zarr_format=2, chunks=(CHUNK, D), filters=Delta("<i4")),
+    "zarr object": lambda folder: zarr.open_array(in_zarr(chunks=(CHUNK, D))(folder)),
+    "zarr in memory": lambda _: zarr.create_array({}, data=ROWS, chunks=(CHUNK, D)),
+    "hdf5 contiguous": in_hdf5(),
+    "hdf5 chunked": in_hdf5(">f8", chunks=(CHUNK, D)),
+    "hdf5 tiles": in_hdf5(chunks=(100, 7)),
+    "hdf5 gzip tiles": in_hdf5(chunks=(CHUNK, 16), compression=1, shuffle=True),
+    "hdf5 lzf": in_hdf5(chunks=(CHUNK, D), compression="lzf", fletcher32=True),
+    "hdf5 user block": in_hdf5(userblock=512, chunks=(CHUNK, D)),
+    "h5py object": lambda folder: h5py.File(in_hdf5()(folder))["deep/rows"],
+    "store zarr": store(".zarr", False),
+    "store zarr compressed": store(".zarr", True),
+    "store hdf5": store(".h5", False),
+    "store hdf5 compressed": store(".h5", True),
+    "shards": shards,
+    "mixed shards": mixed_shards,
+}
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def reopen(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    data = FORMATS[request.param](folder)
+    reading = {"raw_type": ">f8", "raw_width": D} if request.param == "raw" else {}
+    return lambda **options: opened(data, **reading, **options)
+
+
+@pytest.mark.parametrize("io", ["mmap", "read"])
+def test_any_range_reads_as_contiguous_rows(reopen, io):
+    table = reopen(io=io)
+    assert table.shape == (N, D)
+    assert table.dtype in ROW_TYPES
+    for start, stop in [(7, 8), (0, CHUNK), (CHUNK - 1, CHUNK + 1), (0, N), (N - 3, N), (9, 9)]:
+        table.prefetch(start, stop)
+        rows = table.read(start, stop)
+        assert np.array_equal(rows, ROWS[start:stop])
+        assert rows.dtype == table.dtype
+        assert rows.flags.aligned
+        assert rows[:1].flags.c_contiguous
+
+
+def test_threads_read_and_take_from_spans(reopen):
+    table = reopen()
+    spans = list(table.spans(range(N), 1500))
+    with ThreadPoolExecutor(4) as pool:
+        parts = list(pool.map(lambda span: table.read(span.start, span.stop), spans))
+    assert np.array_equal(np.concatenate(parts), ROWS)
+    for span in spans:
+        for indices in np.array(span[::3]), np.array([span[0], span[-1], span[-1]]):
+            taken = table.take(indices)
+            assert np.array_equal(taken, ROWS[indices])
+            assert taken.dtype == table.dtype
+
+
+def test_rows_in_hand_keep_no_file_open(reopen):
+    process = psutil.Process()
+    everything(reopen())  # Libraries open what they need for good.
+    before = process.num_fds()
+    table = reopen(io="mmap")
+    kept = [table.read(0, CHUNK) for _ in range(5)]
+    assert process.num_fds() <= before
+    del table
+    assert np.array_equal(kept[0], ROWS[:CHUNK])
+
+
+def test_columns_are_chosen_and_change_the_identity(reopen, tmp_path_factory):
+    identities = [reopen().identity()]
+    for choice, picked in [("3-5", [2, 3, 4]), ("9,1,2", [8, 0, 1])]:
+        if reopen().column_names:
+            choice = [at + 1 for at in picked]  # Text would be taken for the names 0, 1, ...
+        table = reopen(columns=choice)
+        assert table.shape == (N, 3)
+        assert np.array_equal(everything(table), ROWS[:, picked])
+        identities.append(table.identity())
+    texts = [json.dumps(identity) for identity in identities]
+    assert len(set(texts)) == 3
+    assert json.loads(texts[0]) == reopen().identity()
+    assert str(tmp_path_factory.getbasetemp()) not in texts[0]

@@ -1,0 +1,30 @@
+"""Writing containers and opening input, for tests of storage."""
+
+from streamkm.base.reading import Reading
+from streamkm.base.settings import Resources
+from streamkm.comm.serial import SerialComm
+from streamkm.jobs.runtime import running
+from streamkm.storage.containers import ArraySpec, Writer
+from streamkm.storage.opening import open_input
+
+
+def opened(data, io="auto", **reading):
+    """The table of binary data, which needs neither a spool nor its runtime later."""
+    with running(Resources(io=io, threads=1)) as runtime:
+        return open_input(data, Reading(**reading), runtime, None)
+
+
+def everything(table):
+    return table.read(0, table.shape[0])
+
+
+def write_container(path, arrays, chunk_rows, compress=False, small=None, **attributes):
+    specs = {
+        name: ArraySpec(values.shape, values.dtype, chunk_rows, compress)
+        for name, values in arrays.items()
+    }
+    writer = Writer(path, specs, SerialComm())
+    for name, values in arrays.items():
+        writer.put(name, 0, values)
+    writer.finish(small or {}, {"kind": "store", **attributes})
+    return path
