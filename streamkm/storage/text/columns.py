@@ -1,0 +1,64 @@
+"""Which columns make the rows, and which one names them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamkm.base.errors import StreamkmError
+from streamkm.base.reading import Reading, pick_columns, pick_id_column
+
+_ID_NAME = re.compile(
+    r"(?i:id|idx|index|row[_. ]?(id|names?|number)|unnamed: \d+|__index_level_\d+__"
+    r"|.*[_. -]id|id[_. -].*)|.*[a-z](ID|Id)"
+)
+_LISTED = 8
+MAX_ID = 1024  # Bytes. Every id is stored at the width of the longest.
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a header marks its column as an index or id."""
+    return bool(_ID_NAME.fullmatch(name))
+
+
+@dataclass(frozen=True)
+class Roles:
+    columns: tuple[int, ...]
+    id_column: int | None
+    facts: dict[str, str]
+
+
+def assign_roles(
+    reading: Reading, width: int, names: Sequence[str] | None, unfit: dict[int, str]
+) -> Roles:
+    """`unfit` says why a column is left out unless chosen; the first "text" or "id" is the id."""
+    chosen = None if reading.columns is None else pick_columns(reading.columns, width, names)
+    if reading.id_column is None:
+        naming = (at for at in sorted(unfit) if unfit[at] in ("text", "id"))
+        id_column = next((at for at in naming if at not in (chosen or ())), None)
+    else:
+        id_column = pick_id_column(reading.id_column, width, names)
+    if chosen is None:
+        chosen = [at for at in range(width) if at not in unfit and at != id_column]
+    if not chosen:
+        raise StreamkmError("No column of numbers is left. Choose some with --columns.")
+
+    def label(at: int) -> str:
+        return repr(names[at]) if names and names[at] else f"column {at + 1}"
+
+    aside = sorted(set(range(width)) - {*chosen, id_column})
+    listed = [f"{label(at)} ({unfit.get(at, 'not chosen')})" for at in aside[:_LISTED]]
+    if len(aside) > _LISTED:
+        listed.append(f"and {len(aside) - _LISTED} more")
+    facts = {"ids": "" if id_column is None else label(id_column), "set aside": ", ".join(listed)}
+    return Roles(tuple(chosen), id_column, {key: fact for key, fact in facts.items() if fact})
+
+
+def settle_id_width(longest: int, reading: Reading, facts: dict[str, str]) -> int:
+    """The table's `id_width`. A column of whole documents names nothing, and `facts` says so."""
+    if longest <= MAX_ID:
+        return longest
+    problem = f"{facts['ids']} has a cell of {longest} bytes, and an id may have {MAX_ID}"
+    if reading.id_column is not None:
+        raise StreamkmError(f"{problem}. Choose another --id-column.")
+    facts["ids"] = f"none: {problem}"
+    return 0

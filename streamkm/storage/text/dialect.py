@@ -1,0 +1,20 @@
+"""What the parser needs to know of a file."""
+
+from dataclasses import dataclass, field
+
+from streamkm.storage.text.cells import BLANK
+from streamkm.storage.text.numbers import Notation
+
+SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "blank": BLANK}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = BLANK
+    notation: Notation = field(default_factory=Notation)
+    sparse: bool = False  # libsvm's index:value rows, to which nothing below applies.
+    width: int = 0  # Cells in a row.
+    columns: tuple[int, ...] = ()  # Those that make the row, in order.
+    id_column: int | None = None
+    vacant: tuple[int, ...] = ()  # Left out for being empty, which they must stay.
+    worded: int = 0  # If rows start with a word, which may be #: how many numbers follow it.

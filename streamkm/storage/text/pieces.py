@@ -1,0 +1,74 @@
+"""A plain file of text, visited by pieces: whole lines in a range of bytes."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.sizes import KIB, MIB
+from streamkm.storage.text.dialect import Dialect
+from streamkm.storage.text.faults import Fault
+from streamkm.storage.text.lines import MAX_LINE, Lines, align, read_lines
+from streamkm.storage.text.rows import find_rows
+from streamkm.storage.text.source import Source
+
+HEAD_BYTES = 64 * KIB
+_HEAD_ROWS = 50  # The head grows until it has as many, or a few if they are very long.
+_HEAD_MOST_LINES = 200_000
+
+
+class TextFile:
+    """Holds nothing open, so any thread may use it."""
+
+    def __init__(self, source: Source) -> None:
+        self.name, self._path = source.name, source.path
+        with naming(self.name, "read"), self._path.open("rb") as file:
+            self.start = len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0
+            self.size = file.seek(0, 2)
+
+    def aligned(self, start: int, stop: int, anchor: int) -> range:
+        """The bytes of the lines that start in a range. A line starts at `anchor`."""
+        with naming(self.name, "read"), self._path.open("rb") as file:
+            return align(file, range(start, min(stop, self.size)), known_start=start == anchor)
+
+    @contextmanager
+    def lines(self, extent: range) -> Iterator[Lines]:
+        """An aligned extent's lines. A fault in them is raised with its place in the file."""
+        try:
+            with naming(self.name, "read"), self._path.open("rb") as file:
+                lines = read_lines(file, extent)
+            yield lines
+        except Fault as fault:
+            above = sum(len(lines) for _, lines in self._walk(extent.start))
+            raise StreamkmError(fault.message(self.name, above)) from None
+
+    def head(self, skipped_lines: int) -> range:
+        """The extent from which the dialect is worked out. It depends on no resources."""
+        start, size = self._after(skipped_lines), HEAD_BYTES
+        while True:
+            extent = self.aligned(start, start + size, start)
+            with self.lines(extent) as lines:
+                rows = len(find_rows(lines, Dialect()))
+            enough = rows >= (_HEAD_ROWS if len(extent) < 2 * MIB else 3)
+            too_much = len(extent) >= MAX_LINE or len(lines) >= _HEAD_MOST_LINES
+            if enough or too_much or start + size >= self.size:
+                return extent
+            size = max(2 * size, len(extent) + 1)
+
+    def _after(self, count: int) -> int:
+        """The offset after the first `count` lines."""
+        if count == 0:
+            return self.start
+        for offset, lines in self._walk(self.size):
+            if count < len(lines):
+                return offset + int(lines.starts[count])
+            count -= len(lines)
+        raise StreamkmError(f"--skip-lines leaves no line of {self.name}.")
+
+    def _walk(self, stop: int) -> Iterator[tuple[int, Lines]]:
+        """Each piece's offset and lines, from the top down to the line at `stop`."""
+        offset = self.start
+        while offset < stop and (extent := self.aligned(offset, min(offset + MIB, stop), offset)):
+            with self.lines(extent) as lines:
+                yield offset, lines
+            offset = extent.stop

@@ -1,0 +1,204 @@
+"""What stands above the rows: titles, a header, units, a count line.
+
+A line that might be a faulty row is left to the parser, which then names the fault.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.storage.text.cells import BLANK, were_quoted
+from streamkm.storage.text.columns import is_id_name
+from streamkm.storage.text.faults import Fault, quote
+from streamkm.storage.text.kinds import Kind
+from streamkm.storage.text.rows import COMMENT_MARKS, sort_lines
+from streamkm.storage.text.sample import Sample
+from streamkm.storage.text.spans import Spans
+
+_COUNT_LINE = re.compile(r"\s*([0-9]{1,18})(?:[\s,;]+([0-9]{1,7}))?[\s,;]*")
+_MISTYPED = r"[-+]?(?:\d+[.,]?\d*[^\s\d]?|[^\s\d]?[.,]\d+)[\d.,]*(?:[eE][-+]?\d*)?"
+_RUN_TOGETHER = r"(?:[-+]?[\d.]+(?:[eE][-+]?\d+)?[\s,;|]+)+[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_SETTLE = "Settle it with --header yes or --header no."
+
+
+@dataclass(frozen=True)
+class Preamble:
+    first_row: int  # Like all lines here, by its index in the head.
+    names: tuple[str, ...] | None = None
+    header: int | None = None
+    titles: tuple[int, ...] = ()
+    count_line: int | None = None
+    stated_rows: int = 0
+
+
+def find_preamble(sample: Sample, lines: Array, header: str) -> Preamble:
+    """`lines` are those that are neither empty nor comments; `header` is the user's word."""
+    rest = lines.tolist()
+    if header == "no":
+        return Preamble(rest[0])
+    named = _stated_header(sample, rest) if header == "yes" else _find_header(sample, rest)
+    titles = [line for line in rest if named is not None and line < named]
+    rest = [line for line in rest if named is None or line > named]
+    while rest and not _may_be_row(sample, rest[0], below_header=named is not None):
+        titles.append(rest.pop(0))
+    count_line, stated = None, _stated_rows(sample, rest[0]) if len(rest) > 1 else None
+    if stated is not None:
+        count_line = rest.pop(0)
+    if not rest:
+        raise Fault("there are no rows below the header. If it is one, give --header no.")
+    if named is None:
+        named = _commented_header(sample, rest[0])
+    names = None if named is None else _names(sample, named, named in lines)
+    return Preamble(rest[0], names, named, tuple(titles), count_line, stated or 0)
+
+
+def _stated_header(sample: Sample, lines: list[int]) -> int:
+    line = lines[0]
+    if (count := len(sample.spans_of(line))) not in (sample.width, sample.width - 1):
+        problem = f"the header has {count} names for {sample.width} columns. See --skip-lines."
+        raise Fault(problem, line)
+    return line
+
+
+def _find_header(sample: Sample, lines: list[int]) -> int | None:
+    """Of the lines above the first sound row, the one that names the most columns."""
+    candidates = []
+    for line in lines:
+        numbers, words = _tally(sample, line)
+        if len(sample.spans_of(line)) == sample.width - 1:
+            if _heads_row_names(sample, line):
+                candidates.append(line)
+        elif len(sample.spans_of(line)) != sample.width:
+            continue
+        elif words > numbers:
+            if not _has_one_slip(
+                sample, line, below_header=bool(candidates) and _is_full(sample, candidates[-1])
+            ):
+                candidates.append(line)
+        elif (
+            numbers
+            and not (candidates and _is_full(sample, candidates[-1]))
+            and _is_numbered_header(sample, line)
+        ):
+            return line
+        elif numbers and (not words or 2 * numbers >= sample.numeric.sum()):
+            break
+    # Between blanks, a title may have as many words by chance; elsewhere, units follow names.
+    ordered = reversed(candidates) if sample.separator == BLANK else candidates
+    return max(
+        ordered, key=lambda line: np.count_nonzero(sample.spans_of(line).lengths), default=None
+    )
+
+
+def _tally(sample: Sample, line: int) -> tuple[int, int]:
+    """The line's numbers and words; in the numeric columns alone, if it has a row's width."""
+    kinds = sample.kinds_of(line)
+    kinds = kinds[sample.numeric] if len(kinds) == sample.width else kinds
+    return int(np.isin(kinds, (Kind.NUMBER, Kind.ADORNED)).sum()), int((kinds == Kind.TEXT).sum())
+
+
+def _is_full(sample: Sample, line: int) -> bool:
+    return bool(sample.spans_of(line).lengths[1:].all())
+
+
+def _has_one_slip(sample: Sample, line: int, below_header: bool) -> bool:
+    """Whether a line of a row's width, with no numbers, may yet be a row with one wrong cell."""
+    words = sample.spans_of(line)[sample.numeric & (sample.kinds_of(line) == Kind.TEXT)]
+    return len(words) == 1 and (below_header or bool(words.matches(_MISTYPED)[0]))
+
+
+def _may_be_row(sample: Sample, line: int, below_header: bool) -> bool:
+    spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
+    if len(spans) == sample.width:
+        return numbers >= words or _has_one_slip(sample, line, below_header)
+    slips = spans[sample.kinds_of(line) == Kind.TEXT].matches(f"{_MISTYPED}|{_RUN_TOGETHER}").sum()
+    numbers, words = numbers + slips, words - slips
+    if below_header or 2 * numbers >= sample.numeric.sum():
+        words -= (~sample.numeric).sum()
+    return numbers > max(words, 0) or words == 0
+
+
+def _heads_row_names(sample: Sample, line: int) -> bool:
+    """Whether a line that is one cell short is a header, as R writes it above named rows."""
+    spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
+    if not (words > numbers or were_quoted(spans).all() or _counts_up(spans, (0,), least=2)):
+        return False
+    first = sample.column(0)
+    if not sample.numeric[0] or were_quoted(first).all() or _counts_up(first):
+        return True
+    distinct = first.matches(r"\d+").all() and len(set(first.texts())) == len(first)
+    return bool(distinct and sample.separator != BLANK and len(spans) > 1)
+
+
+def _is_numbered_header(sample: Sample, line: int) -> bool:
+    """Whether a line of numbers names the columns, as pandas' 0,1,2 and a row of years do."""
+    spans, kinds = sample.spans_of(line), sample.kinds_of(line)
+    numbers = spans[sample.numeric & (kinds == Kind.NUMBER)]
+    body = sample.numbers(sample.numeric & (kinds == Kind.NUMBER), below=line)
+    if not len(numbers) or not len(body):
+        return False
+    if were_quoted(numbers).all() and not were_quoted(body).any():
+        return True
+    corner, first = spans.text(0), sample.column(0)
+    if not corner and first.lengths.all():
+        names_rows = not sample.numeric[0] or _counts_up(first, (0, 1))
+        if names_rows or _counts_up(numbers, (0,), least=2):
+            return True
+    if sample.numeric[0] and is_id_name(corner) and corner:
+        return True
+    if sample.separator == BLANK or not _counts_up(numbers, least=2):
+        return False
+    start = int(numbers.text(0))
+    if start != 0 and (sample.numeric[0] or not (start == 1 or 1800 < start < 2200)):
+        return False
+    if _counts_up(body[: len(numbers)]):  # The rows count up too.
+        return False
+    fractional = not body.matches(r"[-+]?\d+").any()
+    if len(numbers) >= (3 if fractional else 8) or (corner and is_id_name(corner)):
+        return True
+    if fractional or len(numbers) > 2 or start > 1:
+        text = quote(sample.head.spans.text(line).strip())
+        raise Fault(f"{text} may be a row or the columns' names. {_SETTLE}", line)
+    return False
+
+
+def _counts_up(spans: Spans, starts: tuple[int, ...] = (), least: int = 1) -> bool:
+    """Whether these are whole numbers in a row, from any of `starts` if given."""
+    if len(spans) < least or not spans.matches(r"\d{1,18}").all():
+        return False
+    values = np.array(spans.texts(), np.int64)
+    return bool((np.diff(values) == 1).all()) and (not starts or values[0] in starts)
+
+
+def _stated_rows(sample: Sample, line: int) -> int | None:
+    """The n of a line "n d" that agrees with the width, or of a lone n above wider rows."""
+    if not (found := _COUNT_LINE.fullmatch(sample.head.spans.text(line))):
+        return None
+    if len(sample.spans_of(line)) == sample.width > 2:
+        return None
+    if found[2] is None:
+        return int(found[1]) if len(sample.spans_of(line)) < sample.width else None
+    # A column of classes may come on top of the d.
+    widths = (sample.numeric.sum(), sample.width, *([sample.width - 1] * (sample.width > 2)))
+    return int(found[1]) if int(found[2]) in widths else None
+
+
+def _commented_header(sample: Sample, first_row: int) -> int | None:
+    """The last comment above the rows, if it has a word for each column, as NumPy writes it."""
+    _, marked = sort_lines(sample.head, sample.separator)
+    for line in np.flatnonzero(marked[:first_row])[-1:]:
+        names = _names(sample, line, uncommented=False)
+        plain = not any(name.endswith(":") for name in names)
+        if len(names) == sample.width and plain and Kind.NUMBER not in sample.kinds_of(line):
+            return int(line)
+    return None
+
+
+def _names(sample: Sample, line: int, uncommented: bool) -> tuple[str, ...]:
+    names = [name.replace('""', '"').strip() for name in sample.spans_of(line).texts()]
+    if uncommented:
+        return ("",) * (sample.width - len(names)) + tuple(names)
+    names[0] = names[0].lstrip(COMMENT_MARKS.decode() + " ")
+    return tuple(names[1:] if sample.separator == BLANK and not names[0] else names)

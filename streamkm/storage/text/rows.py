@@ -1,0 +1,100 @@
+"""The parser: which lines are rows, and their numbers and ids."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from streamkm.base.arrays import Array
+from streamkm.storage.text.cells import (
+    BLANK,
+    Cells,
+    drop_surplus,
+    padding,
+    split_cells,
+    were_quoted,
+)
+from streamkm.storage.text.dialect import Dialect
+from streamkm.storage.text.faults import Fault, quote
+from streamkm.storage.text.kinds import NUMBER
+from streamkm.storage.text.lines import LF, Lines
+from streamkm.storage.text.numbers import NotANumber
+from streamkm.storage.text.spans import Spans, among, fixed_width, skip
+
+COMMENT_MARKS = b"#%"
+_SPREADSHEET_ERROR = r"(?s)#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?).*"
+
+
+def sort_lines(lines: Lines, separator: str) -> tuple[Array, Array]:
+    """Which lines hold something, and which of those start as comments do."""
+    data, pad = lines.data, padding(separator)
+    leads = skip(data, lines.starts, pad)
+    marked = among(data[leads], COMMENT_MARKS)
+    if marked.any():
+        marked[marked] = ~Spans(data, leads, lines.ends)[marked].matches(_SPREADSHEET_ERROR)
+    if separator != BLANK:  # A spreadsheet's empty row is ,,, or "","".
+        leads = skip(data, leads, pad + separator.encode() + b'"')
+    return data[leads] != LF, marked
+
+
+def find_rows(lines: Lines, dialect: Dialect) -> Array:
+    """The indices of the lines that are neither empty nor comments."""
+    filled, marked = sort_lines(lines, dialect.separator)
+    if dialect.worded and marked.any():
+        cells = split_cells(lines.select(np.flatnonzero(marked)), dialect.separator)
+        # With most of a row's numbers it is a row: if a faulty one, then an error and no loss.
+        marked[marked] = 2 * cells.count(cells.spans.matches(NUMBER)) <= dialect.worded
+    return np.flatnonzero(filled & ~marked)
+
+
+def split_rows(rows: Lines, dialect: Dialect) -> Cells:
+    """The cells, `dialect.width` in every row."""
+    cells = drop_surplus(split_cells(rows, dialect.separator), dialect.width, dialect.separator)
+    if len(ragged := np.flatnonzero(cells.counts != dialect.width)):
+        row, count = ragged[0], cells.counts[ragged[0]]
+        text = rows.spans.text(row).strip()
+        remedy = "Mend the line, or see --separator and --skip-lines."
+        if text.count('"') % 2 and dialect.separator != BLANK:
+            remedy = "A quoted cell must end on the line where it starts."
+        problem = f"{quote(text)} has {count} cells, but the rows have {dialect.width}. {remedy}"
+        raise Fault(problem, rows.numbers[row], min(count, dialect.width))
+    return cells
+
+
+def parse_rows(rows: Lines, cells: Cells, dialect: Dialect) -> Array:
+    """The values, (rows, columns)."""
+    spans, width = cells.spans, dialect.width
+    for column in dialect.vacant:
+        if len(filled := np.flatnonzero(spans[column::width].lengths)):
+            problem = "the column is empty at the top, but not here. Choose with --columns."
+            raise Fault(problem, rows.numbers[filled[0]], column)
+    whole = dialect.columns == tuple(range(width))
+    wanted = None if whole else np.tile(np.isin(np.arange(width), dialect.columns), len(rows))
+    try:
+        values = dialect.notation.parse(spans, wanted).reshape(len(rows), width)
+    except NotANumber as error:
+        row, column = divmod(error.index, width)
+        raise Fault(not_a_number(spans.text(error.index)), rows.numbers[row], column) from None
+    return values if whole else values.take(dialect.columns, axis=1)
+
+
+def not_a_number(text: str) -> str:
+    if re.fullmatch(r"[-+]?(\d+[., ])+\d+", text):
+        return f"{quote(text)} is not a number as the rest are written. Mend it, or see --decimal."
+    return f"{quote(text)} is not a number. Mend it, or choose other columns with --columns."
+
+
+def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> Array:
+    """The id column, as fixed-width bytes."""
+    spans = cells.spans[dialect.id_column :: dialect.width]
+    strings = spans.packed()
+    try:
+        strings.cast(pa.string())
+    except pa.ArrowInvalid:
+        row = next(row for row, text in enumerate(spans.texts()) if "\ufffd" in text)
+        problem = "this is not UTF-8, as the top of the file is. Give its --encoding."
+        raise Fault(problem, rows.numbers[row], dialect.id_column) from None
+    ids = fixed_width(strings)
+    if (quoted := were_quoted(spans) & (np.strings.find(ids, b'""') >= 0)).any():
+        ids[quoted] = np.strings.replace(ids[quoted], b'""', b'"')
+    return ids

@@ -1,0 +1,146 @@
+"""Working a file's dialect out from its head."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamkm.base.errors import StreamkmError
+from streamkm.base.reading import Reading
+from streamkm.storage.text.cells import BLANK
+from streamkm.storage.text.columns import assign_roles, is_id_name
+from streamkm.storage.text.dialect import SEPARATORS, Dialect
+from streamkm.storage.text.faults import Fault, quote
+from streamkm.storage.text.libsvm import is_libsvm
+from streamkm.storage.text.lines import Lines
+from streamkm.storage.text.numbers import Notation, number_pattern, padded
+from streamkm.storage.text.preamble import Preamble, find_preamble
+from streamkm.storage.text.rows import find_rows
+from streamkm.storage.text.sample import Sample, Split, choose_split
+from streamkm.storage.text.spans import Spans, among
+
+_DECIMALS = {"point": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class Findings:
+    dialect: Dialect
+    preamble: Preamble
+    facts: dict[str, str]
+
+
+def sniff(head: Lines, reading: Reading) -> Findings:
+    if reading.separator is None and is_libsvm(head.select(find_rows(head, Dialect()))):
+        if reading.id_column is not None:
+            raise Fault("libsvm rows have no ids. Leave --id-column out.")
+        facts = {"format": "libsvm", "set aside": "the labels"}
+        return Findings(Dialect(sparse=True), Preamble(0), facts)
+
+    sample = Sample(_split(head, reading))
+    numbers = max(int(sample.numeric[1:].sum()), 1)
+    dialect = Dialect(sample.separator, width=sample.width)
+    dialect = replace(dialect, worded=0 if sample.numeric[0] else numbers)
+    if not len(lines := find_rows(head, dialect)):
+        raise Fault("there are no rows, only comments and empty lines.")
+    preamble = find_preamble(sample, lines, reading.header)
+    if reading.separator is None and reading.decimal == "auto":
+        _refuse_lone_commas(sample, preamble)
+    unfit = _unfit_columns(sample, preamble.names)
+    roles = assign_roles(reading, sample.width, preamble.names, unfit)
+    values = sample.numbers(np.array(roles.columns), below=preamble.first_row - 1)
+    dialect = replace(
+        dialect,
+        notation=_notation(values, sample, reading.decimal),
+        columns=roles.columns,
+        id_column=roles.id_column,
+        vacant=tuple(at for at in unfit if unfit[at] == "empty" and reading.columns is None),
+        worded=numbers if reading.id_column and roles.id_column == 0 else dialect.worded,
+    )
+    return Findings(dialect, preamble, _describe(dialect, preamble, head) | roles.facts)
+
+
+def _split(head: Lines, reading: Reading) -> Split:
+    if reading.separator is None:
+        commas_may_part = reading.decimal != "comma" or among(head.data, b'"').any()
+        return choose_split(head, "\t;|," if commas_may_part else "\t;|")
+    mark = {**SEPARATORS, "space": BLANK, r"\t": "\t"}.get(reading.separator, reading.separator)
+    if len(mark.encode()) != 1 or mark.isalnum() or mark in '\r\n".+-':
+        raise StreamkmError(
+            f"--separator must be {', '.join(SEPARATORS)} or one mark that is no part of a "
+            f"number, not {reading.separator!r}."
+        )
+    return Split(head, mark)
+
+
+def _refuse_lone_commas(sample: Sample, preamble: Preamble) -> None:
+    """Rows like 1,5 below a single name may be one column or two."""
+    if sample.separator == "," and sample.width == 2:
+        above = [*preamble.titles[-1:], *([] if preamble.header is None else [preamble.header])]
+        rows = sample.head.spans[preamble.first_row :]
+        named_once = above and sample.head.spans[max(above) :][:1].matches(r"\s*[^\s,#]+\s*")[0]
+        if named_once and rows.matches(r"\s*(?:[-+]?\d+(?:,\d+)?\s*)?").all():
+            raise Fault(
+                f"{quote(rows.text(0).strip())} may be one number or two. "
+                "Settle it with --decimal comma or --separator comma.",
+                preamble.first_row,
+            )
+
+
+def _unfit_columns(sample: Sample, names: tuple[str, ...] | None) -> dict[int, str]:
+    """Why each column that does not belong in the rows does not."""
+    unfit = dict.fromkeys(np.flatnonzero(~sample.numeric).tolist(), "text")
+    empty = ~sample.cells.spans.lengths[sample.grid].any(axis=0)
+    margin = np.logical_and.accumulate(empty)
+    for at in np.flatnonzero(empty).tolist():
+        if not names[at] if names else margin[at] or sample.separator == "\t":
+            unfit[at] = "empty"
+    leftmost = int(margin.sum())
+    for at, name in enumerate(names or ()):
+        if at in unfit:
+            continue
+        # An index of refraction has fractions; an id has none.
+        marked = is_id_name(name) and sample.column(at).matches(r"[-+]?\d*(?:\.0)?").all()
+        if marked or (at == leftmost and not name):
+            unfit[at] = "id"
+    return unfit
+
+
+def _notation(numbers: Spans, sample: Sample, given: str) -> Notation:
+    """Digits are taken as grouped only on proof or on the user's word: 1,234 may be a slip."""
+    fortran = bool(among(numbers.data, b"dD").any() and numbers.matches(".*[dD].*").any())
+    if given != "auto":
+        return Notation(_DECIMALS[given], grouped=True, fortran=fortran)
+    if numbers.matches(r"[-+.\w]*").all() and not numbers.matches(r".*\..*\..*").any():
+        return Notation(fortran=fortran)
+    plain, loose = (
+        {mark: numbers.matches(padded(number_pattern(mark, grouped))) for mark in ".,"}
+        for grouped in (False, True)
+    )
+    points, commas = (loose["."] & ~loose[","]).sum(), (loose[","] & ~loose["."]).sum()
+    doubtful = np.flatnonzero(plain[","] & ~plain["."])
+    if not points and not commas and len(doubtful):
+        if sample.separator != ";":
+            line = np.searchsorted(sample.head.ends, numbers.starts[doubtful[0]], "right")
+            raise Fault(
+                f"the comma in {quote(numbers.text(doubtful[0]))} may be a decimal mark or group "
+                "thousands. Settle it with --decimal comma or --decimal point.",
+                int(line),
+            )
+        commas = len(doubtful)
+    decimal = "," if commas > points else "."
+    return Notation(decimal, bool((loose[decimal] & ~plain["."] & ~plain[","]).any()), fortran)
+
+
+def _describe(dialect: Dialect, preamble: Preamble, head: Lines) -> dict[str, str]:
+    known = {mark: name for name, mark in SEPARATORS.items()}
+    facts = {"format": "text", "separator": known.get(dialect.separator, dialect.separator)}
+    if dialect.notation.decimal == ",":
+        facts["decimal mark"] = "comma"
+    facts["header"] = "none" if preamble.header is None else _show(head, preamble.header)
+    if titles := preamble.titles:
+        more = f" and {len(titles) - 1} more" if len(titles) > 1 else ""
+        facts["title"] = _show(head, titles[0]) + more
+    return facts
+
+
+def _show(head: Lines, line: int) -> str:
+    return quote(head.spans.text(line).strip())
