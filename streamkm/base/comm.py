@@ -40,6 +40,9 @@ class Comm(ABC):
     def together(self) -> AbstractContextManager[None]:
         """A block in which an exception on any rank is raised on all."""
 
+    def close(self) -> None:  # noqa: B027
+        """The job is over."""
+
     def barrier(self) -> None:
         self.allgather(None)
 

@@ -1,5 +1,7 @@
 """How a job tells of its work. This one is silent; the command line's prints."""
 
+import warnings
+
 
 class Progress:
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
@@ -12,4 +14,8 @@ class Progress:
         """An assignment is complete, with about `remaining` more to come."""
 
     def say(self, message: str) -> None:
-        """Something that the user should know."""
+        """Something that is good to know."""
+
+    def warn(self, message: str) -> None:
+        """Something about the result that the user must not miss."""
+        warnings.warn(message, stacklevel=2)

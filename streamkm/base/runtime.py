@@ -5,7 +5,10 @@ from pathlib import Path
 
 from streamkm.base.comm import Comm
 from streamkm.base.progress import Progress
+from streamkm.base.sizes import MIB
 from streamkm.base.workers import Workers
+
+INTERPRETER = 220 * MIB  # Python, NumPy, LLVM and the storage libraries, on each rank.
 
 
 @dataclass(frozen=True)

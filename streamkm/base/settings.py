@@ -7,6 +7,7 @@ from typing import Any
 from streamkm.base.options import Options, option
 
 INITIALIZERS = ("auto", "k-means++", "orthogonal", "random")
+PSC_INITIALIZER = "orthogonal_centers"  # `orthogonal`, from the row that PSC starts with.
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,40 @@ class Resources(Options):
 
 
 @dataclass(frozen=True)
+class Saving(Options):
+    """How a job that can resume treats its output."""
+
+    checkpoint_every: float | None = option(
+        None,
+        "Time between checkpoints.  [default: as often as costs 1%]",
+        float,
+        least=0,
+        metavar="SECONDS",
+    )
+    force: bool = option(False, "Replace an output that streamkm wrote before.", bool)
+
+
+@dataclass(frozen=True)
 class Computing(Options):
-    """Resources of the jobs that look for nearest centers."""
+    """Where nearest centers are found."""
 
     device: str = option("cpu", "The engine; reference is plain NumPy.", ("cpu", "reference"))
-    checkpoint_every: float = option(
-        60.0, "Seconds between checkpoints.", float, least=0, metavar="SECONDS"
+
+
+@dataclass(frozen=True)
+class Storing(Options):
+    """The form of a store."""
+
+    dtype: str | None = option(
+        None,
+        "Number type.  [default: float64 for text, else the input's]",
+        ("float64", "float32", "float16"),
     )
+    compress: bool = option(False, "A smaller store, which is slower to read.", bool)
+
+
+@dataclass(frozen=True)
+class Predicting(Cleaning):
+    """What a prediction computes."""
+
+    top: int = option(1, "Also store this many nearest centers, with distances.", int, least=1)

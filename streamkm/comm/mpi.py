@@ -26,9 +26,11 @@ EAGER_SECONDS = 0.005
 
 class MpiComm(Comm):
     def __init__(self, communicator: Any = None) -> None:
-        self._given = MPI.COMM_WORLD if communicator is None else communicator
-        self.rank, self.size = self._given.rank, self._given.size
-        node = self._given.Split_type(MPI.COMM_TYPE_SHARED)
+        given = MPI.COMM_WORLD if communicator is None else communicator
+        self.rank, self.size = given.rank, given.size
+        # Copies keep our messages apart from those of a script that lent its communicator.
+        self._mpi, self._alarms = pkl5.Intracomm(given.Dup()), given.Dup()
+        node = given.Split_type(MPI.COMM_TYPE_SHARED)
         self.node_rank, self.node_size = node.rank, node.size
         node.Free()
         self._failure: BaseException | None = None
@@ -58,17 +60,15 @@ class MpiComm(Comm):
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        # Copies keep our messages apart from those of a script that lent its communicator.
-        self._mpi, self._alarms = pkl5.Intracomm(self._given.Dup()), self._given.Dup()
-        self._failure = None
         try:
             yield
             self._call_roll()
         except BaseException as error:
             self._call_roll(error)
-        finally:
-            self._mpi.Free()
-            self._alarms.Free()
+
+    def close(self) -> None:
+        self._mpi.Free()
+        self._alarms.Free()
 
     def _call_roll(self, error: BaseException | None = None) -> None:
         """Wait for every rank; if any has failed, raise the first one's error."""

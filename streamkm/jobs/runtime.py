@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from streamkm.base.progress import Progress
-from streamkm.base.runtime import Runtime
+from streamkm.base.runtime import INTERPRETER, Runtime
 from streamkm.base.settings import Resources
 from streamkm.base.sizes import MIB, parse_size
 from streamkm.base.workers import Workers
 from streamkm.comm.launch import connect
 from streamkm.data.machine import available_memory, core_quota, own_cores
 
-INTERPRETER = 220 * MIB  # Python, NumPy, LLVM and the storage libraries, on each rank.
 LEAST_MEMORY = 16 * MIB
 
 
@@ -23,8 +22,7 @@ def running(
     resources: Resources, comm: Any = None, progress: Progress | None = None
 ) -> Iterator[Runtime]:
     """The runtime of a job, within which an error on any rank ends all of them."""
-    ranks = connect(comm)
-    with ranks.together():
+    with closing(connect(comm)) as ranks, ranks.together():
         host, cores = socket.gethostname(), own_cores()
         rivals = sum(at == host and bool(cores & own) for at, own in ranks.allgather((host, cores)))
         fair_share = min(len(cores) / rivals, core_quota() / ranks.node_size)

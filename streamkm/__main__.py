@@ -1,0 +1,7 @@
+"""`python -m streamkm`."""
+
+import sys
+
+from streamkm.cli.main import main
+
+sys.exit(main())

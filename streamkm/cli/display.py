@@ -1,0 +1,114 @@
+"""Progress on standard error: a bar in a terminal, and plain lines in a log."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+from tqdm import tqdm
+
+from streamkm.base.progress import Progress
+from streamkm.comm.launch import launched
+
+LOG_SECONDS = 5
+LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun")
+
+
+class Warnings(Progress):
+    def warn(self, message: str) -> None:
+        print(f"Warning: {message}", file=sys.stderr)
+
+
+class Display(Warnings):
+    """The first rank counts its own rows, which stand for those of all."""
+
+    def __init__(self) -> None:
+        self._in_terminal, self._ranks = _has_terminal(), launched()[1]
+        self._lock = threading.Lock()
+        self._bar: tqdm | None = None
+        self._logged = time.monotonic()
+
+    def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
+        self.close()
+        self._pass = total and total * self._ranks
+        self._bar = tqdm(
+            desc=stage,
+            total=self._pass,
+            unit=f" {unit}",
+            unit_scale=True,
+            leave=False,
+            miniters=0,
+            ncols=None if sys.stderr.isatty() else 100,
+            delay=0 if self._in_terminal else float("inf"),  # A log gets lines instead.
+            bar_format=self._format(total),
+        )
+
+    def advance(self, amount: int) -> None:
+        with self._lock:
+            if self._bar is not None:
+                count = self._bar.n + amount * self._ranks
+                self._bar.total = self._bar.total and max(self._bar.total, count)
+                self._bar.update(count - self._bar.n)
+                self._log()
+
+    def iterated(self, iteration: int, loss: float, remaining: int) -> None:
+        if self._bar is not None:
+            first = not self._bar.postfix
+            self._bar.total = self._bar.n + remaining * (self._pass or 0)
+            self._bar.set_description_str(f"iteration {iteration}", refresh=False)
+            self._bar.set_postfix_str(f"loss {loss:.7g}", refresh=False)
+            self._log(now=first)
+
+    def say(self, message: str) -> None:
+        if self._in_terminal:
+            tqdm.write(message, file=sys.stderr)
+        else:
+            _line(message)
+
+    def warn(self, message: str) -> None:
+        self.say(f"Warning: {message}")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+    def _format(self, total: int | None) -> str:
+        if not total:
+            return "{desc}: {elapsed}"
+        bar = "|{bar}|" if self._in_terminal else ","
+        return "{desc}: {percentage:.0f}%" + bar + " {rate_noinv_fmt}{postfix}, {remaining} left"
+
+    def _log(self, now: bool = False) -> None:
+        if not self._in_terminal and (now or time.monotonic() > self._logged + LOG_SECONDS):
+            self._logged = time.monotonic()
+            _line(str(self._bar))
+
+
+@contextmanager
+def showing(quiet: bool) -> Iterator[Progress]:
+    if quiet:
+        yield Warnings()
+        return
+    display = Display()
+    try:
+        yield display
+    finally:
+        display.close()
+
+
+def _line(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _has_terminal() -> bool:
+    """A rank writes into a pipe, which ends wherever its launcher writes."""
+    if launched()[1] > 1:
+        with suppress(psutil.Error, OSError):
+            for parent in psutil.Process().parents():
+                if parent.name().startswith(LAUNCHERS):
+                    return os.readlink(f"/proc/{parent.pid}/fd/2").startswith("/dev/pts")  # noqa: PTH115
+    return sys.stderr.isatty()

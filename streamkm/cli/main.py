@@ -1,0 +1,49 @@
+"""The program: how it starts on each rank, and how it ends."""
+
+import signal
+import time
+import traceback
+from contextlib import closing
+
+import click
+
+from streamkm.base.errors import StreamkmError
+from streamkm.base.signals import stop_on_signals
+from streamkm.cli.commands import commands
+from streamkm.comm.launch import connect, launched
+
+
+def main() -> int:
+    stop_on_signals()
+    joined = False
+    try:
+        with closing(connect()) as ranks, ranks.together():
+            joined = True
+            return commands.main(prog_name="streamkm", standalone_mode=False) or 0
+    except (Exception, KeyboardInterrupt) as error:
+        message, status = _explain(error)
+    if launched()[0] == 0:
+        click.echo(message, err=True)
+    elif not joined:
+        time.sleep(3)  # The first exit may end all ranks, and the first rank has yet to speak.
+    return status
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, click.Abort):  # click's wrapping of a KeyboardInterrupt.
+        error = error.__cause__ or KeyboardInterrupt()
+    match error:
+        case KeyboardInterrupt():
+            stop = signal.Signals(getattr(error, "signal_number", signal.SIGINT))
+            return f"Stopped by {stop.name}. Run the same command again to resume.", 128 + stop
+        case click.exceptions.NoArgsIsHelpError():
+            return error.format_message(), 2
+        case click.UsageError(ctx=click.Context(command_path=command)):
+            return f"Error: {error.format_message()}\nSee '{command} --help'.", 2
+        case click.ClickException():
+            return f"Error: {error.format_message()}", error.exit_code
+        case MemoryError():
+            return "Error: Out of memory. Pass a smaller --memory.", 1
+        case StreamkmError() | OSError():
+            return f"Error: {error}", 1
+    return "".join(traceback.format_exception(error)).rstrip(), 1

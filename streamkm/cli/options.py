@@ -1,0 +1,47 @@
+"""Flags, made from the same fields that define Python's keywords."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamkm.base.options import Options, flag
+
+Command = Callable[..., Any]
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def flags_of(*groups: type[Options]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for spec in reversed([spec for group in groups for spec in fields(group)]):
+            kind = spec.metadata["kind"]
+            form: dict[str, Any] = {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
+            command = click.option(
+                flag(spec.name),
+                default=spec.default,
+                help=spec.metadata["help"],
+                metavar=spec.metadata.get("metavar"),
+                show_default=True,
+                **({"is_flag": True} if kind is bool else form),
+            )(command)
+        return command
+
+    return decorate
+
+
+def whole_numbers(_context: click.Context, _flag: click.Parameter, text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or a list like 8,16,32.") from None
+
+
+def output(text: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", required=True, type=PATH, help=text)
+
+
+inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")

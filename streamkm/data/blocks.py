@@ -1,0 +1,147 @@
+"""One rank's rows as a stream of blocks, of which it keeps as many as the budget allows."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.engine import Block, Scratch
+from streamkm.base.normalization import Normalization
+from streamkm.base.runtime import Runtime
+from streamkm.base.sizes import KIB, MIB
+from streamkm.base.table import Table
+from streamkm.storage.objects import open_object
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 8 * MIB
+BLOCK_ROWS = 1 << 17
+WORK_PER_ROW = 64  # Bytes of temporary arrays, at most, for each row of a block in hand.
+LEAST_PRODUCTS = 1 << 23  # Less work than this is not worth handing to another thread.
+PROBE_ROWS = 64
+
+
+def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:
+    """Rows a block: enough to hide Python's overhead, few enough to fit and to share evenly."""
+    threads = runtime.workers.threads
+    size = min(BLOCK_BYTES, max(runtime.memory // (8 * threads), 64 * KIB))
+    fitting = min(size // (table.row_bytes + WORK_PER_ROW * top), BLOCK_ROWS)
+    worthwhile = LEAST_PRODUCTS // ((k + 32) * (table.shape[1] + 16))
+    even = -(-count // (4 * threads)) if threads > 1 else count
+    return max(min(fitting, max(even, worthwhile, 256)), 1)
+
+
+class Blocks:
+    """A `RowSource` over the rows `owned` of a table."""
+
+    def __init__(
+        self,
+        table: Table,
+        owned: range,
+        runtime: Runtime,
+        scratch: Scratch,
+        k: int,
+        revisited: bool = True,
+        top: int = 1,
+    ) -> None:
+        self.table, self.owned, self.scratch, self.revisited = table, owned, scratch, revisited
+        self.count, self.width, self.threads = len(owned), table.shape[1], runtime.workers.threads
+        self.normalization = Normalization()
+        self.weighted, self.weights = False, np.empty(0)
+        self._runtime = runtime
+
+        length = block_length(table, runtime, self.count, k, top)
+        self._pieces = list(table.spans(owned, length))
+        self._firsts, spans = [0], []
+        for piece in map(self._local, range(len(self._pieces))):
+            # A piece that is decoded whole may make several blocks.
+            starts = range(piece.start, piece.stop, length)
+            spans += [slice(start, min(start + length, piece.stop)) for start in starts]
+            self._firsts.append(len(spans))
+        self.spans: Sequence[slice] = spans
+
+        self.cache_bytes = 0 if table.resident else self.count * table.row_bytes
+        largest = max(map(len, self._pieces), default=0)
+        self._in_hand = self.threads * largest * (table.row_bytes + WORK_PER_ROW)
+        self._kept: dict[int, Array] = {}
+        self._backwards = False
+
+    @classmethod
+    def over(cls, stored: Array, runtime: Runtime, scratch: Scratch, k: int) -> "Blocks":
+        """Rows that this rank has taken from a table."""
+        return cls(open_object(stored, runtime.io), range(len(stored)), runtime, scratch, k)
+
+    def map(self, work: Callable[[Block], T]) -> list[T]:
+        keep = self._pieces_to_keep()
+        # Going back and forth finds the end of the last pass still in the system's cache.
+        step = -1 if self._backwards else 1
+        self._backwards = keep < len(self._pieces) and not self._backwards
+        order = range(len(self._pieces))[::step]
+
+        def visit(number: int) -> list[T]:
+            ahead = number + step * self.threads
+            if keep < len(self._pieces) and ahead in order and ahead not in self._kept:
+                self.table.prefetch(self._pieces[ahead].start, self._pieces[ahead].stop)
+            stored = self._read(number)
+            if number < keep:
+                self._kept[number] = stored
+            results = [work(block) for block in self._blocks(number, stored)]
+            self.scratch.release(stored, self.weights[self._local(number)])
+            self._runtime.progress.advance(len(self._pieces[number]))
+            return results
+
+        results = self._runtime.workers.map(visit, order)[::step]
+        return [result for piece in results for result in piece]
+
+    def probe(self) -> Array:
+        """A few complete rows, normalized, or else a row of zeros."""
+        numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}
+        picks = [rows[:: -(-len(rows) * len(numbers) // PROBE_ROWS)] for rows in map(self._read, numbers)]
+        rows = self.normalization.apply(np.concatenate([*picks, np.empty((0, self.width))]))
+        complete = rows[np.isfinite(rows).all(axis=1)]
+        return complete if len(complete) else np.zeros((1, self.width))
+
+    def take(self, indices: Array) -> Array:
+        """The stored rows at ascending indices, counted from this rank's first row."""
+        taken = self.scratch.array(len(indices) * self.width, self.table.dtype)
+        taken, indices = taken.reshape(-1, self.width), indices + self.owned.start
+        edges = np.searchsorted(indices, [*(piece.start for piece in self._pieces), self.owned.stop])
+        self._pieces_to_keep()
+
+        def copy(number: int) -> None:
+            part = slice(edges[number], edges[number + 1])
+            if number in self._kept:
+                taken[part] = self._kept[number][indices[part] - self._pieces[number].start]
+            else:
+                taken[part] = self.table.take(indices[part])
+            self.scratch.release(taken[part])
+
+        self._runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
+        return taken
+
+    def _pieces_to_keep(self) -> int:
+        """How many leading pieces fit in the memory that is free now. Drops any others."""
+        room = self.scratch.free - self._in_hand
+        keep = len(self._pieces) if self.revisited else 0
+        if keep and self.cache_bytes > room and not self.table.resident:
+            last = self.owned.start + room // self.table.row_bytes
+            keep = sum(piece.stop <= last for piece in self._pieces)
+        self._kept = {number: rows for number, rows in self._kept.items() if number < keep}
+        return keep
+
+    def _local(self, number: int) -> slice:
+        piece = self._pieces[number]
+        return slice(piece.start - self.owned.start, piece.stop - self.owned.start)
+
+    def _read(self, number: int) -> Array:
+        piece, kept = self._pieces[number], self._kept.get(number)
+        return self.table.read(piece.start, piece.stop) if kept is None else kept
+
+    def _blocks(self, number: int, stored: Array) -> list[Block]:
+        numbers = range(self._firsts[number], self._firsts[number + 1])
+        base = self.spans[numbers[0]].start
+        return [
+            Block(n, self.spans[n], stored[self.spans[n].start - base : self.spans[n].stop - base])
+            for n in numbers
+        ]

@@ -1,0 +1,201 @@
+"""All the rows, wherever they are. Every method is collective, and returns the same on each rank."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.engine import Block, Engine, EngineFactory, Tally
+from streamkm.base.normalization import Normalization, grain_of
+from streamkm.base.progress import Progress
+from streamkm.base.runtime import Runtime
+from streamkm.base.sums import Grid
+from streamkm.base.workers import Workers
+from streamkm.comm.serial import SerialComm
+from streamkm.data.blocks import Blocks
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a dataset shares with its samples."""
+
+    k: int  # Roughly; only for planning.
+    normalization: Normalization
+    magnitudes: tuple[float, float]  # See `Normalization.magnitudes`.
+    make_engine: EngineFactory
+
+
+class Dataset:
+    """Rows are numbered across the ranks; this rank's start at `first`."""
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        runtime: Runtime,
+        traits: Traits,
+        weights: Array | None = None,
+        incomplete: int = 0,
+    ) -> None:
+        self.blocks, self.runtime, self.traits = blocks, runtime, traits
+        self.width, self.incomplete = blocks.width, incomplete
+        self._comm = runtime.comm
+        counts = self._comm.allgather(blocks.count)
+        self.count, self.first = sum(counts), sum(counts[: self._comm.rank])
+
+        blocks.normalization = traits.normalization
+        grain, limit = traits.magnitudes
+        if weights is not None:
+            blocks.weighted, blocks.weights = True, weights
+            lightest, heaviest = self._weight_range()
+            grain = grain_of(lightest * min(grain, 1.0) / 2)
+            limit = heaviest * max(limit, 1.0) * 2
+        self.grid = Grid.spanning(grain, limit, self.count)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.traits.make_engine(self.blocks, self.grid, self.blocks.probe())
+
+    @property
+    def is_plain(self) -> bool:
+        """True if every row counts, and counts once."""
+        return not self.blocks.weighted and not self.incomplete
+
+    def begin(self, stage: str, passes: int | None = 1) -> None:
+        self.runtime.progress.begin(stage, passes and passes * self.blocks.count)
+
+    def assign(self, centers: Array, measure: bool) -> Tally:
+        tally = self.engine.assign(centers, measure)
+        self._comm.add_up(tally.buffer)
+        return tally
+
+    def weights_of(self, rows: slice) -> Array:
+        """Of a slice of this rank's rows."""
+        return self.blocks.weights[rows] if self.blocks.weighted else np.ones(rows.stop - rows.start)
+
+    def rows_at(self, indices: Array) -> Array:
+        """The normalized rows at any indices."""
+        wanted, places = np.unique(indices, return_inverse=True)
+        stored = np.concatenate(self._comm.allgather(self._own_rows(wanted)))
+        return self.traits.normalization.apply(stored[places])
+
+    def values_at(self, indices: Array, per_row: Array) -> Array:
+        """The entries at any indices of an array that has one for each of this rank's rows."""
+        wanted, places = np.unique(indices, return_inverse=True)
+        return np.concatenate(self._comm.allgather(per_row[self._own(wanted)]))[places]
+
+    def weights_at(self, indices: Array) -> Array:
+        weighted = self.blocks.weighted
+        return self.values_at(indices, self.blocks.weights) if weighted else np.ones(len(indices))
+
+    def new_per_row(self) -> Array:
+        return self.blocks.scratch.array(self.blocks.count, np.float64)
+
+    def map(self, work: Callable[[Block], T]) -> list[T]:
+        """One pass over the rows. Alone among these methods, it gives this rank's results only."""
+        return self.blocks.map(work)
+
+    def nearest(self, centers: Array, m: int, limits: Array | None = None) -> tuple[Array, Array]:
+        """What `Engine.ranker` finds for all of this rank's rows, which must be few."""
+        ranker = self.engine.ranker(centers, m)
+        parts = self.map(lambda block: ranker(block, None if limits is None else limits[block.rows]))
+        labels, squared = zip(*parts, strict=True)
+        return np.concatenate(labels), np.concatenate(squared)
+
+    def largest(self, count: int, score: Callable[[slice], Array]) -> tuple[Array, Array]:
+        """The indices and scores of up to `count` rows, from the top; the first row wins a tie.
+
+        `score` gives those of a slice of this rank's rows. NaN and −infinity never count.
+        """
+        floor = -np.inf
+        held: list[tuple[Array, Array]] = [(np.empty(0, np.int64), np.empty(0))]
+
+        def contenders(rows: slice) -> tuple[Array, Array]:
+            scores = score(rows)
+            found = np.flatnonzero(scores > floor)
+            return _top(count, [(found + (self.first + rows.start), scores[found])])
+
+        # In order, so that the floor comes from earlier rows, which would win a tie with it.
+        for part in self.runtime.workers.stream(contenders, self.blocks.spans):
+            held.append(part)
+            if sum(len(indices) for indices, _ in held) >= 2 * count:
+                held = [_top(count, held)]
+                floor = held[0][1].min()
+        indices, scores = _top(count, held)
+
+        # If each rank has its even share above some score, no rank need send anything below it.
+        share = -(-count // self._comm.size)
+        floor = min(self._comm.allgather(np.sort(scores)[-share] if len(scores) >= share else -np.inf))
+        sent = scores >= floor
+        indices, scores = _top(count, self._comm.allgather((indices[sent], scores[sent])))
+        order = np.lexsort((indices, -scores))
+        return indices[order], scores[order]
+
+    def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
+        """The complete rows at ascending `indices`, each staying on its rank."""
+        own = slice(*np.searchsorted(indices, [self.first, self.first + self.blocks.count]))
+        own_weights = None if weights is None else weights[own]
+        return self._like(self._own_rows(indices), own_weights, self.runtime)
+
+    def alone(self, work: Callable[["Dataset"], T]) -> T:
+        """What `work` makes of these rows when one rank holds them all."""
+        if self._comm.size == 1:
+            return work(self._like(*self._gathered(), self._quiet(self.runtime.workers)))
+        # The other ranks of the node sleep meanwhile, so this one has their cores.
+        workers = Workers(self.blocks.threads * self._comm.node_size, self._comm.check)
+        stored, weights = self._gathered()
+        try:
+            return self._comm.once(lambda: work(self._like(stored, weights, self._quiet(workers))))
+        finally:
+            workers.close()
+
+    def _gathered(self) -> tuple[Array, Array | None]:
+        """All rows on the first rank, and none on the others."""
+        table, comm = self.blocks.table, self._comm
+        own = (table.read(self.blocks.owned.start, self.blocks.owned.stop), self.blocks.weights)
+        parts = comm.exchange([own if rank == 0 else None for rank in range(comm.size)])
+        if comm.size > 1 and comm.rank == 0:
+            own = tuple(np.concatenate(column) for column in zip(*parts, strict=True))
+        return own[0], own[1] if self.blocks.weighted else None
+
+    def _quiet(self, workers: Workers) -> Runtime:
+        alone = SerialComm(self._comm.check)
+        return replace(self.runtime, comm=alone, workers=workers, progress=Progress())
+
+    def _like(self, stored: Array, weights: Array | None, runtime: Runtime) -> "Dataset":
+        blocks = Blocks.over(stored, runtime, self.blocks.scratch, self.traits.k)
+        return Dataset(blocks, runtime, self.traits, weights)
+
+    def _own(self, indices: Array) -> Array:
+        """Those of the ascending indices that are this rank's, counted from its first."""
+        start, stop = np.searchsorted(indices, [self.first, self.first + self.blocks.count])
+        return indices[start:stop] - self.first
+
+    def _own_rows(self, indices: Array) -> Array:
+        return self.blocks.take(self._own(indices))
+
+    def _weight_range(self) -> tuple[float, float]:
+        """The least weight but zero, and the greatest."""
+        lightest, heaviest = np.inf, 0.0
+        for rows in self.blocks.spans:
+            weights = self.blocks.weights[rows]
+            lightest = weights.min(initial=lightest, where=weights > 0)
+            heaviest = weights.max(initial=heaviest)
+            self.blocks.scratch.release(weights)
+        least, greatest = zip(*self._comm.allgather((lightest, heaviest)), strict=True)
+        return min(*least, max(greatest)), max(greatest)
+
+
+def _top(count: int, parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Of (indices, scores) in ascending order of index, the `count` best, still in that order."""
+    indices, scores = (np.concatenate(column) for column in zip(*parts, strict=True))
+    if len(scores) > count:
+        least = np.partition(scores, -count)[-count]
+        chosen = scores > least
+        chosen[np.flatnonzero(scores == least)[: count - chosen.sum()]] = True
+        return indices[chosen], scores[chosen]
+    return indices, scores

@@ -1,0 +1,63 @@
+"""Arrays that grow with the number of rows: in memory while the budget lasts, then in files."""
+
+import mmap
+import os
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import naming
+from streamkm.base.sizes import KIB
+
+SMALL = 256 * KIB  # Not worth a file.
+
+
+class ScratchSpace:
+    """The files have no names, so they vanish with the process, however it ends."""
+
+    def __init__(self, room: int, folder: Path | None) -> None:
+        self._room, self._folder = room, folder or Path(tempfile.gettempdir())
+        self._files: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
+
+    @property
+    def free(self) -> int:
+        return max(self._room, 0)
+
+    def reserve(self, size: int) -> None:
+        self._room -= size
+
+    def array(self, size: int, dtype: Any) -> Array:
+        length = size * np.dtype(dtype).itemsize
+        if length > max(self.free, SMALL):
+            return self._in_file(length).view(dtype)
+        raw = np.zeros(length + 64, np.uint8)
+        self.reserve(length)
+        weakref.finalize(raw, self.reserve, -length)
+        start = -raw.ctypes.data % 64
+        return raw[start : start + length].view(dtype)
+
+    def release(self, *parts: Array) -> None:
+        for address, mapping in list(self._files.items()):
+            for part in parts:
+                offset = part.ctypes.data - address
+                if part.size and 0 <= offset < len(mapping):
+                    skew = offset % mmap.PAGESIZE
+                    mapping.madvise(mmap.MADV_DONTNEED, offset - skew, part.nbytes + skew)
+
+    def _in_file(self, length: int) -> Array:
+        with (
+            naming(self._folder, "write a scratch file (see --scratch) in"),
+            tempfile.TemporaryFile(dir=self._folder) as file,
+        ):
+            # Claiming the space now makes a full disk an error here, not SIGBUS later.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, length)
+            file.truncate(length)
+            mapping = mmap.mmap(file.fileno(), length)
+        array = np.frombuffer(mapping, np.uint8)
+        self._files[array.ctypes.data] = mapping
+        return array

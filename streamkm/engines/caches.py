@@ -1,0 +1,79 @@
+"""What the vector engine remembers of each block between passes, sized to the memory at hand."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.engine import Block, RowSource
+from streamkm.base.sizes import KIB
+from streamkm.engines.arrange import aligned, round_up
+from streamkm.kernels.codes import OVERRUN, PANEL, Codes, Frame
+
+TILE_BYTES = 256 * KIB  # Of codes: half of a small L2 cache.
+MOST_GROUPS = 256
+LARGEST_GROUP = 2048  # A key gives up 11 bits to its place in the group.
+
+
+def tile_length(frame: Frame) -> int:
+    return min(max(round_up(TILE_BYTES // (2 * frame.pitch), 8), 128), 1024)
+
+
+def group_size(k: int, width: int, most: int = MOST_GROUPS) -> int:
+    """Small groups are skipped more often, but each costs a bound to store and to keep up."""
+    worth_a_bound = 512 // width
+    return min(round_up(max(-(-k // max(most, 1)), worth_a_bound, 1), PANEL), LARGEST_GROUP)
+
+
+class BoundsCache:
+    """Bounds take at most half of the free memory, with fewer groups if need be."""
+
+    def __init__(self, rows: RowSource, tile: int) -> None:
+        self._rows, self._tile = rows, tile
+
+    def allocate(self, k: int) -> None:
+        rows, self._all = self._rows, np.empty(0)  # The old bounds' memory is free for the new.
+        affordable = rows.scratch.free // (8 * rows.count + 1) - 1
+        self.group_size = group_size(k, rows.width, min(affordable, MOST_GROUPS))
+        self._shapes = []
+        for span in rows.spans:
+            tiles = -((span.start - span.stop) // self._tile)
+            length = round_up(-((span.start - span.stop) // tiles), 8)
+            self._shapes.append((tiles, 1 + -(-k // self.group_size), length))
+        self._starts = [0, *accumulate(a * b * c for a, b, c in self._shapes)]
+        self._all = rows.scratch.array(self._starts[-1], np.float32)
+
+    def __getitem__(self, block: int) -> Array:
+        start, stop = self._starts[block : block + 2]
+        return self._all[start:stop].reshape(self._shapes[block])
+
+
+class CodesCache:
+    """Codes are quick to make again, so they get only the memory that the rows leave."""
+
+    def __init__(self, rows: RowSource, frame: Frame) -> None:
+        self._rows, self._pitch = rows, frame.pitch
+        self._kept: list[Codes] = []
+        self._filled: set[int] = set()
+
+    def allocate(self) -> None:
+        rows, pitch = self._rows, self._pitch
+        room = (rows.scratch.free - rows.cache_bytes) * 3 // 4
+        spans = [span for span in rows.spans if span.stop * (2 * pitch + 8) <= room]
+        if spans and rows.revisited and not self._kept:
+            gap = 2 * OVERRUN  # A whole cache line.
+            values = rows.scratch.array(spans[-1].stop * pitch + gap * len(spans), np.int16)
+            steps, norms = (rows.scratch.array(spans[-1].stop, np.float32) for _ in range(2))
+            self._kept = [
+                Codes(values[span.start * pitch + gap * number :], steps[span], norms[span])
+                for number, span in enumerate(spans)
+            ]
+
+    def place(self, block: Block, room: int) -> tuple[Codes, bool]:
+        """The block's codes and True; or where to make them, all or `room` at a time, and False."""
+        if block.number >= len(self._kept):
+            values = aligned((room * self._pitch + OVERRUN,), np.int16)
+            return Codes(values, *np.zeros((2, room), np.float32)), False
+        encoded = block.number in self._filled
+        self._filled.add(block.number)
+        return self._kept[block.number], encoded

@@ -1,0 +1,92 @@
+"""One job at a time on an output, without `flock`, which shared file systems may have off."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from streamkm.base.errors import StreamkmError, naming
+
+PREFIX = "claim@"
+HEARTBEAT_SECONDS = 5
+SILENT_SECONDS = 60  # After this long without a heartbeat, a job on another host is dead.
+GRACE_SECONDS = 2  # A launcher that was just killed takes a moment to end its ranks.
+
+
+class Claim:
+    """An empty file whose name says who holds the folder, and whose time is the heartbeat.
+
+    A job puts down its own file first and then looks for others, so two can never both go on.
+    """
+
+    def __init__(self, folder: Path, output: Path) -> None:
+        self._output = output
+        started = int(psutil.Process().create_time())
+        self._file = folder / f"{PREFIX}{_host()}@{os.getpid()}@{started}@{secrets.token_hex(4)}"
+        with naming(folder, "write in"):
+            self._file.touch()
+        try:
+            for other in sorted(set(folder.glob(f"{PREFIX}*")) - {self._file}):
+                self._take_over(other)
+        except BaseException:
+            self._file.unlink(missing_ok=True)
+            raise
+        self._released = threading.Event()
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    @property
+    def is_held(self) -> bool:
+        try:
+            os.utime(self._file)  # Unlike a look, this is never answered from NFS's cache.
+        except FileNotFoundError:
+            return False
+        return True
+
+    def check(self) -> None:
+        if not self.is_held:
+            raise StreamkmError(f"Another job has taken over {self._output}, so this one stops.")
+
+    def release(self) -> None:
+        self._released.set()
+        self._file.unlink(missing_ok=True)
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT_SECONDS):
+            with suppress(OSError):
+                os.utime(self._file)
+
+    def _take_over(self, other: Path) -> None:
+        _, host, pid, started, _ = other.name.split("@")
+        with suppress(FileNotFoundError):
+            if host == _host():
+                deadline = time.monotonic() + GRACE_SECONDS
+                while (alive := _is_running(int(pid), int(started))) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                advice = "Wait for it, or choose another output."
+            else:  # Both times come from the file server's clock.
+                alive = self._file.stat().st_mtime - other.stat().st_mtime < SILENT_SECONDS
+                advice = "If it has died, try again in a minute."
+            if alive and other.exists():
+                raise StreamkmError(
+                    f"Another job is writing {self._output}: "
+                    f"process {pid} on {host.partition('+')[0]}. {advice}"
+                )
+            other.unlink()
+
+
+def _host() -> str:
+    """Containers may share a name but not their process numbers."""
+    namespace = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (f"+{namespace.stat().st_ino}" if namespace.exists() else "")
+
+
+def _is_running(pid: int, started: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return abs(process.create_time() - started) < 3 and process.status() != psutil.STATUS_ZOMBIE
+    return False

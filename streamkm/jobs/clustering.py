@@ -1,0 +1,148 @@
+"""`cluster`: the main job."""
+
+import math
+import operator
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.engine import EngineFactory
+from streamkm.base.errors import StreamkmError
+from streamkm.base.options import sort_options
+from streamkm.base.progress import Progress
+from streamkm.base.reading import Reading
+from streamkm.base.settings import Computing, Predicting, Resources, Saving, Settings
+from streamkm.data.dataset import Dataset
+from streamkm.data.loading import memory_for_centers
+from streamkm.engines.choice import engine_for
+from streamkm.jobs.checkpoints import Checkpoint
+from streamkm.jobs.fitting import Fitting
+from streamkm.jobs.job import AnyPath, Job, working
+from streamkm.jobs.labelling import Labeller, write_assignment
+from streamkm.jobs.preparing import (
+    Inputs,
+    is_named,
+    load_dataset,
+    open_inputs,
+    quick_to_reread,
+    starting_centers,
+)
+from streamkm.jobs.recipe import Recipe, as_recipe, digest
+from streamkm.jobs.run import Run, model_parts
+from streamkm.kmeans.state import Outcome, State
+
+
+def cluster(
+    data: Any,
+    k: int | Sequence[int],
+    output: AnyPath | None = None,
+    *,
+    comm: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """Cluster the rows of `data` into k clusters; given several k, into the number that fits best.
+
+    `data` is a path, a list of paths, an array, a DataFrame, an h5py dataset or a Zarr array. The
+    options are the flags of `streamkm cluster`; `init` and `weights` may also be arrays. With an
+    `output`, the run is saved there and the same call again resumes it. `comm` is an mpi4py
+    communicator, all of whose ranks make this call.
+    """
+    clock = [time.perf_counter()]
+    groups = sort_options(options, Settings, Reading, Resources, Computing, Saving)
+    settings, reading, resources, computing, saving = groups
+    ks, path = _cluster_counts(k), None if output is None else Path(output)
+    given = [data, settings.weights, None if is_named(settings.init) else settings.init]
+    with working(output, given, resources, saving, comm, progress) as job:
+        make_engine = engine_for(computing.device)
+        inputs = open_inputs(job, data, reading, ks, settings)
+        job.scratch.reserve(memory_for_centers(max(ks), inputs.table.shape[1], job.runtime))
+        described = _describe(ks, settings, inputs)
+        recipe = cache(lambda: _recipe(described, inputs))
+        earlier = job.workplace.begin(recipe)
+        if earlier and earlier.attributes["recipe"] == recipe():
+            job.runtime.progress.say(f"{output} is already complete.")
+            return Run(earlier, path, earlier.attributes["n_iter"])
+
+        provenance = job.provenance(data, reading, inputs.table, recipe) | {"settings": described}
+        inputs = replace(inputs, table=quick_to_reread(job, inputs.table))
+        dataset = load_dataset(job, inputs, max(ks), settings, make_engine)
+        clock.append(time.perf_counter())
+        fitting = Fitting(job, earlier)
+        if inputs.centers is None or fitting.latest:
+            start = fitting.start(dataset, ks, settings)
+        else:
+            normalization = dataset.traits.normalization
+            start = Checkpoint(State(starting_centers(inputs, normalization, settings.spherical)))
+        clock.append(time.perf_counter())
+        outcome = fitting.iterate(dataset, start, settings)
+        clock.append(time.perf_counter())
+        notes = replace(start, state=outcome.state).notes
+        _write(job, dataset, inputs, settings, outcome, provenance | notes)
+        done = job.workplace.commit()
+    clock.append(time.perf_counter())
+    stages = zip(("read", "initialize", "iterate", "write"), np.diff(clock).tolist(), strict=True)
+    timings = dict(stages, total=clock[-1] - clock[0])
+    return Run(done, path, fitting.resumed_from, timings)
+
+
+def _cluster_counts(k: Any) -> list[int]:
+    try:
+        ks = sorted({operator.index(one) for one in (k if np.ndim(k) else [k])})
+    except TypeError:
+        ks = []
+    if not ks or ks[0] < 1:
+        raise StreamkmError(f"k must be a whole number, at least 1, or a list of them, not {k!r}.")
+    return ks
+
+
+def _describe(ks: list[int], settings: Settings, inputs: Inputs) -> dict[str, Any]:
+    """The settings as JSON."""
+    return {
+        "k": ks[0] if len(ks) == 1 else ks,
+        **{spec.name: getattr(settings, spec.name) for spec in fields(settings)},
+        "init": settings.init if inputs.centers is None else "given",
+        "weights": inputs.weights is not None,
+    }
+
+
+def _recipe(described: dict[str, Any], inputs: Inputs) -> Recipe:
+    given = {} if inputs.centers is None else {"init": digest(inputs.centers)}
+    given["weights"] = inputs.weights and inputs.weights.identity()
+    return as_recipe(job="cluster", input=inputs.table.identity(), **described | given)
+
+
+def _write(
+    job: Job,
+    data: Dataset,
+    inputs: Inputs,
+    settings: Settings,
+    outcome: Outcome,
+    provenance: dict[str, Any],
+) -> None:
+    state, traits = outcome.state, data.traits
+    if data.count == inputs.table.shape[0]:
+        writer, sizes, inertia = write_assignment(job, data), outcome.sizes, outcome.inertia
+    else:
+        model = (state.centers, traits.normalization, traits.make_engine)
+        labeller = Labeller(*model, Predicting(settings.missing), inputs.weights)
+        writer = labeller.write(job, inputs.table)
+        sizes, inertia = labeller.sizes, labeller.inertia
+
+    if inertia == 0 and (used := np.count_nonzero(sizes)) < len(sizes) and job.runtime.comm.rank == 0:
+        job.runtime.progress.warn(
+            f"Only {used} rows are distinct, so {len(sizes) - used} of the {len(sizes)} clusters "
+            "are empty."
+        )
+    arrays, attributes = model_parts(state.centers, traits.normalization)
+    figures = {"inertia": inertia, "n_iter": state.iteration, "converged": outcome.converged}
+    writer.finish(
+        arrays | {"sizes": sizes, "history": np.array(state.history)},
+        attributes | figures | provenance,
+    )

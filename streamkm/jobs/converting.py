@@ -1,0 +1,124 @@
+"""`convert`: any input to a store, which every later pass reads at the speed of the disk."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array, as_rows
+from streamkm.base.errors import StreamkmError
+from streamkm.base.options import sort_options
+from streamkm.base.progress import Progress
+from streamkm.base.reading import Reading
+from streamkm.base.settings import Resources, Saving, Storing
+from streamkm.base.table import Table
+from streamkm.data.survey import Surveyor
+from streamkm.jobs.job import AnyPath, Job, working
+from streamkm.jobs.recipe import as_recipe
+from streamkm.jobs.workplace import Filling
+from streamkm.storage.containers import ArraySpec, chunk_rows_for
+
+
+@dataclass(frozen=True)
+class Store:
+    """What `convert` wrote. It stands for its path, so `cluster` takes it as it is."""
+
+    path: AnyPath
+    shape: tuple[int, ...]
+    missing_cells: int
+    facts: dict[str, str]  # What was understood of the input.
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def convert(
+    inputs: Any,
+    store: AnyPath,
+    *,
+    comm: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Store:
+    """Write the rows of `inputs` to `store`, whose name ends in .zarr, .h5 or .hdf5.
+
+    The options are the flags of `streamkm convert`. The same call again resumes.
+    """
+    groups = sort_options(options, Storing, Reading, Resources, Saving)
+    storing, reading, resources, saving = groups
+    with working(store, [inputs], resources, saving, comm, progress) as job:
+        table = job.open(inputs, reading)
+        recipe = as_recipe(job="convert", input=table.identity(), **asdict(storing))
+        done = job.workplace.begin(lambda: recipe)
+        if done:
+            job.runtime.progress.say(f"{store} is already complete.")
+        else:
+            copier = Copier(table, storing)
+            writer = job.workplace.writer(copier.arrays, copier.inspect)
+            copier.fill(job, writer, job.provenance(inputs, reading, table, lambda: recipe))
+            done = job.workplace.commit()
+    found = done.attributes
+    return Store(store, done.shape("rows"), found["missing_cells"], found["facts"])
+
+
+class Copier:
+    """Copies a table into a store, and surveys the rows as they were stored."""
+
+    def __init__(self, table: Table, storing: Storing) -> None:
+        self._table, self._dtype = table, np.dtype(storing.dtype or table.dtype)
+        count, width = table.shape
+        self._chunk = chunk_rows_for(count, width * self._dtype.itemsize + table.id_width)
+        self.arrays = {"rows": ArraySpec(table.shape, self._dtype, self._chunk, storing.compress)}
+        if table.id_width:
+            ids = ArraySpec((count,), f"S{table.id_width}", self._chunk, storing.compress)
+            self.arrays["ids"] = ids
+        self._surveyor = Surveyor(table.shape, moments=True)
+        self._missing: list[int] = []
+
+    def inspect(self, name: str, start: int, values: Array) -> None:
+        if name == "rows" and self._surveyor.add(start, as_rows(values)):
+            self._missing.append(int(np.isnan(values).sum()))
+
+    def fill(self, job: Job, writer: Filling, attributes: dict[str, Any]) -> None:
+        table, runtime = self._table, job.runtime
+        spans = [span for rows in job.share_of(writer.pending()) for span in self._spans(rows)]
+        runtime.progress.begin("converting", sum(map(len, spans)))
+
+        def copy(span: range) -> None:
+            writer.put("rows", span.start, self._cast(table.read(span.start, span.stop), span))
+            if table.id_width:
+                writer.put("ids", span.start, table.read_ids(span.start, span.stop))
+            runtime.progress.advance(len(span))
+            pacer.tick()
+
+        with job.filling(writer) as pacer:
+            runtime.workers.map(copy, spans)
+        found = {
+            "kind": "store",
+            "survey": asdict(self._surveyor.finish(runtime.comm)),
+            "missing_cells": sum(runtime.comm.allgather(sum(self._missing))),
+            "facts": dict(table.facts),
+        }
+        if table.column_names:
+            found["column_names"] = list(table.column_names)
+        writer.finish({}, found | attributes)
+
+    def _spans(self, rows: range) -> list[range]:
+        """Where the input allows, these are the store's chunks, which then need no assembling."""
+        if self._table.decoded:
+            return list(self._table.spans(rows, self._chunk))
+        starts = range(rows.start - rows.start % self._chunk, rows.stop, self._chunk)
+        return [range(max(at, rows.start), min(at + self._chunk, rows.stop)) for at in starts]
+
+    def _cast(self, rows: Array, span: range) -> Array:
+        if rows.dtype == self._dtype:
+            return rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            narrow = rows.astype(self._dtype)
+        if (overflowed := np.isinf(narrow)).any() and (overflowed := overflowed & ~np.isinf(rows)).any():
+            row, column = np.argwhere(overflowed)[0]
+            raise StreamkmError(
+                f"Row {span.start + row} of {self._table.name}, counting from 0, has the value "
+                f"{rows[row, column]:g}, which {self._dtype} cannot hold. Choose a wider --dtype."
+            )
+        return narrow

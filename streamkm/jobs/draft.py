@@ -1,0 +1,171 @@
+"""An output while it is being made: the folder NAME.partial, and the rename that completes it."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from streamkm.base.comm import Comm
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.jobs.claim import PREFIX, Claim
+from streamkm.jobs.recipe import Recipe, differences
+from streamkm.jobs.workplace import Inspect, Workplace
+from streamkm.storage.containers import (
+    ArraySpec,
+    Container,
+    Writer,
+    check_suffix,
+    is_ours,
+    open_container,
+)
+from streamkm.storage.durable import sync_folder, write_atomically
+from streamkm.storage.suffixes import PARTIAL_SUFFIX
+
+RECIPE = "recipe.json"
+MARK = ".streamkm"  # First in and last out, so that a folder of ours is always known for one.
+
+
+class Draft(Workplace):
+    """The first rank holds the claim, and makes every change to the folder."""
+
+    output: Path
+    folder: Path
+
+    def __init__(self, output: Path, comm: Comm, force: bool) -> None:
+        check_suffix(output)
+        self.output, self._comm, self._force = output, comm, force
+        self.folder = output.with_name(output.name + PARTIAL_SUFFIX)
+        self._building = self.folder / "output" / output.name
+        self._claim: Claim | None = None
+        self._worth_keeping = False
+
+    def open(self) -> None:
+        self._comm.once(self._claim_folder)
+
+    def subfolder(self, name: str) -> Path:
+        with naming(self.folder / name, "create"):
+            self._comm.once(lambda: (self.folder / name).mkdir(exist_ok=True))
+        return self.folder / name
+
+    def begin(self, recipe: Callable[[], Recipe]) -> Container | None:
+        wanted = self._comm.broadcast(own := recipe())
+        if own != wanted:
+            raise StreamkmError(f"The ranks were given different work: {differences(wanted, own)}.")
+        fits = self._comm.once(lambda: self._begin(wanted))
+        return open_container(self.output) if fits else None
+
+    def writer(self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None) -> Writer:
+        self._comm.once(self._check_claim)
+        self.subfolder(self._building.parent.name)
+        return Writer(self._building, arrays, self._comm, inspect)
+
+    def commit(self) -> Container:
+        self._comm.once(self._commit)
+        return open_container(self.output)
+
+    def before_saving(self) -> None:
+        self._check_claim()
+        self._worth_keeping = True
+
+    def close(self) -> None:
+        """Not collective."""
+        if self._claim:
+            tidy = self._claim.is_held and not self._worth_keeping
+            if tidy:
+                self._clear()
+            self._claim.release()
+            if tidy:
+                with suppress(OSError):  # The next job may be here already.
+                    (self.folder / MARK).unlink()
+                    self.folder.rmdir()
+
+    def _check_claim(self) -> None:
+        if self._claim:
+            self._claim.check()
+
+    def _claim_folder(self) -> None:
+        if os.path.lexists(self.output) and not is_ours(self.output):
+            raise StreamkmError(
+                f"{self.output} exists, and streamkm did not write it. Choose another output."
+            )
+        with naming(self.folder, "create"):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if any(self.folder.iterdir()) and not (self.folder / MARK).exists():
+                raise StreamkmError(f"{self.folder} is in the way. Move it, or rename the output.")
+            (self.folder / MARK).touch()
+        self._claim = Claim(self.folder, self.output)
+        self._worth_keeping = (self.folder / RECIPE).exists()
+
+    def _begin(self, recipe: Recipe) -> bool:
+        unfinished, finished = read_recipe(self.folder), None
+        if self.output.exists() and not self._force:
+            finished = open_container(self.output).attributes["recipe"]
+            self._refuse_if_other(self.output, finished, recipe)
+            if finished == recipe:
+                self._worth_keeping = unfinished not in (None, recipe)
+                return True
+        if unfinished == recipe:
+            return finished is not None
+
+        if unfinished is not None and not self._force:
+            self._refuse_if_other(self.folder, unfinished, recipe)
+        if unfinished is None or differences(unfinished, recipe):
+            self._clear(keep="spool")
+            self._worth_keeping = False
+        else:  # The checkpoints hold, but the run will end elsewhere.
+            _remove(self._building.parent)
+        with write_atomically(self.folder / RECIPE) as file:
+            file.write(json.dumps(recipe).encode())
+        return finished is not None
+
+    def _refuse_if_other(self, path: Path, old: Recipe, new: Recipe) -> None:
+        if found := differences(old, new):
+            raise StreamkmError(
+                f"{path} holds other work: {'; '.join(found)}. "
+                "Pass --force to replace it, or choose another output."
+            )
+
+    def _commit(self) -> None:
+        self.before_saving()
+        with naming(self.output, "write"):
+            if self.output.is_dir():  # A folder cannot be renamed onto another.
+                _remove(self.folder / "replaced")
+                self.output.rename(self.folder / "replaced")
+            self._building.replace(self.output)
+            sync_folder(self.output.parent)
+        self._worth_keeping = False
+
+    def _clear(self, keep: str = "") -> None:
+        _remove(self.folder / RECIPE)  # First: without it, nothing else here is trusted.
+        for path in self.folder.iterdir():
+            if not path.name.startswith(PREFIX) and path.name not in (MARK, keep):
+                _remove(path)
+
+
+def check_apart(output: Path, inputs: Sequence[Path]) -> None:
+    """Refuse an output that is an input, holds one, or lies in one."""
+    target = output.resolve()
+    for path in inputs:
+        source = path.resolve()
+        if target.is_relative_to(source) or source.is_relative_to(target):
+            relation = "is" if source == target else "overlaps"
+            raise StreamkmError(
+                f"The output {output} {relation} the input {path}. Choose another output."
+            )
+
+
+def read_recipe(folder: Path) -> Recipe | None:
+    """That of the unfinished work in a NAME.partial folder."""
+    with naming(folder / RECIPE, "read"), suppress(FileNotFoundError, json.JSONDecodeError):
+        return json.loads((folder / RECIPE).read_bytes())
+    return None
+
+
+def _remove(path: Path) -> None:
+    with naming(path, "remove"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,70 @@
+"""Initialization and Lloyd's iterations, with checkpoints and progress around them."""
+
+import math
+import time
+from dataclasses import replace
+
+from streamkm.base.settings import Settings
+from streamkm.data.dataset import Dataset
+from streamkm.jobs.checkpoints import Checkpoint, Checkpoints
+from streamkm.jobs.job import Job
+from streamkm.jobs.workplace import Output
+from streamkm.kmeans.lloyd import Rule, iterate
+from streamkm.kmeans.start import initialize
+from streamkm.kmeans.state import Outcome, State
+
+
+class Fitting:
+    """Every rank follows the checkpoints; the first one writes them."""
+
+    def __init__(self, job: Job, earlier: Output | None) -> None:
+        """`earlier` is a finished run to go on from, unless a checkpoint has come farther."""
+        self._job, folder = job, job.workplace.folder
+        self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
+        self.latest = job.runtime.comm.broadcast(self._files and self._files.load())
+        if earlier and not self.latest:
+            arrays = map(earlier.read, ("centers", "history"))
+            self.latest = Checkpoint.restore(*arrays, earlier.attributes)
+        self._saved = self.latest
+        self.resumed_from = self.latest.state.iteration if self.latest else None
+        if self.latest:
+            job.runtime.progress.say(f"Resuming from iteration {self.resumed_from}.")
+
+    def start(self, data: Dataset, ks: list[int], settings: Settings) -> Checkpoint:
+        """Choose the starting centers, or what is left of them."""
+        if not (self.latest and self.latest.started):
+            with self._job.saving_with(self._save) as pacer:
+                so_far = self.latest.state.centers if self.latest else None
+                for start in initialize(data, ks, settings, so_far):
+                    self.latest = Checkpoint.of_start(start)
+                    pacer.tick()
+        assert self.latest
+        return self.latest
+
+    def iterate(self, data: Dataset, start: Checkpoint, settings: Settings) -> Outcome:
+        rule = Rule(settings.max_iter, settings.tol, settings.spherical)
+        data.begin("iterating")
+        with self._job.saving_with(self._save) as pacer:
+            for step in iterate(data, start.state, rule):
+                if isinstance(step, Outcome):
+                    break
+                self.latest = replace(start, state=step)
+                pacer.tick()
+                remaining = _iterations_left(step, rule)
+                self._job.runtime.progress.iterated(step.iteration, step.history[-1], remaining)
+            pacer.now()
+        assert isinstance(step, Outcome)
+        return step
+
+    def _save(self) -> None:
+        if self._files and self.latest and self.latest is not self._saved:
+            self._files.save(self.latest)
+            self._saved = self.latest
+
+
+def _iterations_left(state: State, rule: Rule) -> int:
+    """A guess: the loss's fall tends to shrink with the square of the iteration."""
+    most = rule.max_iter - state.iteration
+    if state.fall is None or not (enough := rule.tol * state.history[-1]):
+        return most
+    return math.ceil(min(max(state.iteration * (math.sqrt(abs(state.fall) / enough) - 1), 0), most))

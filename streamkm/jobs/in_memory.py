@@ -1,0 +1,83 @@
+"""The workplace of a job that has no output file. Every rank ends with the whole result."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import naming
+from streamkm.base.runtime import Runtime
+from streamkm.jobs.recipe import Recipe
+from streamkm.jobs.workplace import Inspect, Workplace
+from streamkm.storage.containers import ArraySpec
+
+
+class Arrays:
+    """Both a `Filling` and, once that is finished, an `Output`."""
+
+    def __init__(self, specs: Mapping[str, ArraySpec], inspect: Inspect | None, runtime: Runtime):
+        self._arrays = {name: np.empty(spec.shape, spec.dtype) for name, spec in specs.items()}
+        self._inspect, self._comm = inspect, runtime.comm
+        self._parts: list[tuple[str, int, Array]] = []
+        self.attributes: dict[str, Any] = {}
+        self.names: list[str] = []
+
+    def pending(self) -> list[range]:
+        return [range(len(next(iter(self._arrays.values()))))]
+
+    def put(self, name: str, start: int, values: Array) -> None:
+        part = self._arrays[name][start : start + len(values)]
+        part[:] = values
+        self._parts.append((name, start, part))
+        if self._inspect:
+            self._inspect(name, start, part)
+
+    def save(self) -> None:
+        pass
+
+    def complete(self) -> None:
+        for rank, parts in enumerate(self._comm.allgather(self._parts)):
+            for name, start, values in parts if rank != self._comm.rank else ():
+                self._arrays[name][start : start + len(values)] = values
+
+    def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
+        self._arrays |= small
+        self.attributes, self.names = dict(attributes), list(self._arrays)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._arrays[name].shape
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        return self._arrays[name][start:stop]
+
+
+class InMemory(Workplace):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._temporary: Path | None = None
+
+    def subfolder(self, name: str) -> Path:
+        parent, once = self._runtime.scratch, self._runtime.comm.once
+        with naming(parent or tempfile.gettempdir(), "write in"):
+            root = self._temporary or once(lambda: Path(tempfile.mkdtemp("-streamkm", dir=parent)))
+            self._temporary = root
+            once(lambda: (root / name).mkdir(exist_ok=True))
+        return root / name
+
+    def begin(self, recipe: Callable[[], Recipe]) -> None:
+        return None
+
+    def writer(self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None) -> Arrays:
+        self._arrays = Arrays(arrays, inspect, self._runtime)
+        return self._arrays
+
+    def commit(self) -> Arrays:
+        return self._arrays
+
+    def close(self) -> None:
+        if self._temporary and self._runtime.comm.rank == 0:
+            shutil.rmtree(self._temporary, ignore_errors=True)

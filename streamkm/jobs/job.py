@@ -1,0 +1,98 @@
+"""What the jobs that write a store or a run have in common."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from streamkm.base.progress import Progress
+from streamkm.base.reading import Reading
+from streamkm.base.runtime import Runtime
+from streamkm.base.settings import Resources, Saving
+from streamkm.base.table import Table
+from streamkm.data.scratch import ScratchSpace
+from streamkm.jobs.draft import Draft, check_apart
+from streamkm.jobs.in_memory import InMemory
+from streamkm.jobs.pacing import Pacer, pacing
+from streamkm.jobs.recipe import Recipe
+from streamkm.jobs.runtime import running
+from streamkm.jobs.workplace import Filling, Workplace
+from streamkm.kernels.compiler import announcing
+from streamkm.storage.opening import input_paths, open_input
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    runtime: Runtime
+    workplace: Workplace
+    scratch: ScratchSpace
+    saving: Saving
+
+    def open(self, data: Any, reading: Reading | None = None) -> Table:
+        return open_input(
+            data, reading or Reading(), self.runtime, lambda: self.workplace.subfolder("spool")
+        )
+
+    @contextmanager
+    def saving_with(self, save: Callable[[], None]) -> Iterator[Pacer]:
+        def guarded_save() -> None:
+            self.workplace.before_saving()
+            save()
+
+        with pacing(self.saving.checkpoint_every, guarded_save) as pacer:
+            yield pacer
+
+    @contextmanager
+    def filling(self, writer: Filling) -> Iterator[Pacer]:
+        """Within this block, this rank puts its rows. After it, those of all ranks are there."""
+        with self.saving_with(writer.save) as pacer:
+            yield pacer
+            writer.complete()
+
+    def share_of(self, ranges: Sequence[range]) -> list[range]:
+        """This rank's even part of some ranges of rows."""
+        share, passed, parts = self.runtime.comm.share(sum(map(len, ranges))), 0, []
+        for rows in ranges:
+            parts.append(rows[max(share.start - passed, 0) : max(share.stop - passed, 0)])
+            passed += len(rows)
+        return [rows for rows in parts if rows]
+
+    def provenance(
+        self, data: Any, reading: Reading, table: Table, recipe: Callable[[], Recipe]
+    ) -> dict[str, Any]:
+        """The attributes that say what an output was made from."""
+        found = {"column_names": list(table.column_names)} if table.column_names else {}
+        if not (output := self.workplace.output):
+            return found
+        # Paths from the output's folder still hold when the two have moved together.
+        source = [os.path.relpath(path.resolve(), output.parent.resolve()) for path in input_paths(data)]
+        return {**found, "recipe": recipe(), "source": source, "reading": reading.given()}
+
+
+@contextmanager
+def working(
+    output: AnyPath | None,
+    inputs: Sequence[Any],
+    resources: Resources,
+    saving: Saving,
+    comm: Any,
+    progress: Progress | None,
+) -> Iterator[Job]:
+    with running(resources, comm, progress) as runtime, announcing(runtime.progress.say):
+        workplace: Draft | InMemory
+        if output is None:
+            workplace = InMemory(runtime)
+        else:
+            check_apart(Path(output), [path for data in inputs for path in input_paths(data)])
+            workplace = Draft(Path(output), runtime.comm, saving.force)
+        with closing(workplace):
+            if isinstance(workplace, Draft):
+                workplace.open()
+            # Leaving this block stops all ranks, so that none writes while the folder is cleared.
+            with runtime.comm.together():
+                scratch = ScratchSpace(runtime.memory, runtime.scratch or workplace.folder)
+                yield Job(runtime, workplace, scratch, saving)

@@ -1,0 +1,85 @@
+"""`predict`: label other rows with a run's centers and its normalization."""
+
+import time
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from streamkm.base.errors import StreamkmError
+from streamkm.base.options import sort_options
+from streamkm.base.progress import Progress
+from streamkm.base.reading import Reading
+from streamkm.base.settings import Computing, Predicting, Resources, Saving
+from streamkm.base.table import Table
+from streamkm.data.loading import memory_for_centers
+from streamkm.engines.choice import engine_for
+from streamkm.jobs.job import AnyPath, working
+from streamkm.jobs.labelling import Labeller
+from streamkm.jobs.recipe import Recipe, as_recipe, digest
+from streamkm.jobs.run import Run, load, model_parts
+
+
+def predict(
+    run: Run | AnyPath,
+    data: Any,
+    output: AnyPath | None = None,
+    *,
+    comm: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """A run with the centers of `run`, and the labels, distances, sizes and inertia of `data`.
+
+    The options are the flags of `streamkm predict`. With an `output`, the same call again resumes.
+    """
+    started = time.perf_counter()
+    groups = sort_options(options, Predicting, Reading, Resources, Computing, Saving)
+    predicting, reading, resources, computing, saving = groups
+    model = load(run)
+    inputs = [data, *filter(None, [model.path])]
+    with working(output, inputs, resources, saving, comm, progress) as job:
+        make_engine = engine_for(computing.device)
+        table = job.open(data, reading)
+        _check_fit(model, table, predicting.top)
+        job.scratch.reserve(memory_for_centers(*model.centers.shape, job.runtime))
+        arrays, attributes = model_parts(model.centers, model.normalization)
+
+        @cache
+        def recipe() -> Recipe:
+            centers = digest(*arrays.values()) | attributes
+            return as_recipe(job="predict", input=table.identity(), run=centers, **asdict(predicting))
+
+        done = job.workplace.begin(recipe)
+        if done:
+            job.runtime.progress.say(f"{output} is already complete.")
+        else:
+            labeller = Labeller(model.centers, model.normalization, make_engine, predicting)
+            writer = labeller.write(job, table)
+            kept = ("n_iter", "converged", "settings", "candidates")
+            writer.finish(
+                arrays | {"sizes": labeller.sizes, "history": model.history},
+                attributes
+                | {name: model.output.attributes[name] for name in kept}
+                | {"inertia": labeller.inertia, "predicted": True}
+                | job.provenance(data, reading, table, recipe),
+            )
+            done = job.workplace.commit()
+    timings = {"total": time.perf_counter() - started}
+    return Run(done, None if output is None else Path(output), timings=timings)
+
+
+def _check_fit(model: Run, table: Table, top: int) -> None:
+    k, width = model.centers.shape
+    if table.shape[1] != width:
+        raise StreamkmError(
+            f"There are {table.shape[1]} columns in {table.name}, and {width} in the run's centers."
+        )
+    if top > k:
+        raise StreamkmError(f"--top is {top}, and the run has only {k} centers.")
+    fitted, given = model.output.attributes.get("column_names"), list(table.column_names or ())
+    if fitted and fitted != given and sorted(fitted) == sorted(given):
+        raise StreamkmError(
+            f"The columns of {table.name} are in another order than the run's. "
+            f"Pass --columns '{','.join(fitted)}'."
+        )

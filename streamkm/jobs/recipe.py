@@ -1,0 +1,45 @@
+"""A recipe is the JSON that decides an output: the input's identity and the settings."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from streamkm.base.arrays import Array
+from streamkm.base.options import flag
+
+Recipe: TypeAlias = dict[str, Any]
+
+
+def as_recipe(**parts: Any) -> Recipe:
+    """In the form that it has when it is read back."""
+    return json.loads(json.dumps(parts))
+
+
+def digest(*arrays: Array) -> dict[str, Any]:
+    return {"values": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()}
+
+
+def differences(old: Recipe, new: Recipe) -> list[str]:
+    """For people: what stands in the way of going on from `old` to `new`."""
+    if old.get("job") != new["job"]:
+        return [f"it comes from `{old.get('job')}`"]
+    return list(_differences(old, new))
+
+
+def _differences(old: Recipe, new: Recipe) -> Iterator[str]:
+    for name, now in new.items():
+        was = old.get(name)
+        if was == now or (name == "max_iter" and now > was) or (name == "tol" and now < was):
+            continue
+        if isinstance(was, dict) and isinstance(now, dict):
+            parts = [part for part in {**was, **now} if was.get(part) != now.get(part)]
+            yield f"the {name} has changed ({', '.join(parts)})"
+        else:
+            yield f"{'-k' if name == 'k' else flag(name)} was {_shown(was)}, and is {_shown(now)}"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "given as data" if isinstance(value, dict) else "unset" if value is None else str(value)

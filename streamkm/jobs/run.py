@@ -1,0 +1,135 @@
+"""The result of `cluster` or `predict`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError
+from streamkm.base.normalization import Normalization
+from streamkm.jobs.workplace import Output
+from streamkm.storage.containers import open_container
+
+
+class Run:
+    """Arrays that are in a file are read when they are first asked for."""
+
+    def __init__(
+        self,
+        output: Output,
+        path: Path | None = None,
+        resumed_from: int | None = None,
+        timings: Mapping[str, float] | None = None,
+    ) -> None:
+        self.output, self.path = output, path
+        self.resumed_from = resumed_from  # The iteration that this call went on from.
+        self.timings = dict(timings or {})  # Seconds, for each stage of this call.
+        found = output.attributes
+        self.inertia: float = found["inertia"]
+        self.n_iter: int = found["n_iter"]
+        self.converged: bool = found["converged"]
+        self.settings: dict[str, Any] = found["settings"]
+        self.candidates: list[dict[str, Any]] = list(found["candidates"])
+
+    @cached_property
+    def labels(self) -> Array:
+        """(n,) int32; −1 for a skipped row."""
+        return self._read("labels")
+
+    @cached_property
+    def distances(self) -> Array:
+        """(n,) from each normalized row to its center; NaN for a skipped row."""
+        return self._read("distances")
+
+    @cached_property
+    def top_labels(self) -> Array:
+        """(n, top), nearest first."""
+        return self._read("top_labels") if self._has("top_labels") else self.labels[:, None]
+
+    @cached_property
+    def top_distances(self) -> Array:
+        """(n, top)."""
+        return self._read("top_distances") if self._has("top_labels") else self.distances[:, None]
+
+    @cached_property
+    def ids(self) -> Array | None:
+        """(n,) text, if the input names its rows."""
+        return np.strings.decode(self._read("ids"), "utf-8") if self._has("ids") else None
+
+    @cached_property
+    def centers(self) -> Array:
+        """(k, d) float64, among the normalized rows."""
+        return self._read("centers")
+
+    @cached_property
+    def sizes(self) -> Array:
+        """(k,) rows in each cluster."""
+        return self._read("sizes")
+
+    @cached_property
+    def history(self) -> Array:
+        """(n_iter + 1,) the loss of each assignment."""
+        return self._read("history")
+
+    @cached_property
+    def normalization(self) -> Normalization:
+        columns = (self._read("mean"), self._read("scale")) if self._has("mean") else (None, None)
+        return Normalization(self.output.attributes["unit_length"], *columns)
+
+    @property
+    def count(self) -> int:
+        return self.output.shape("labels")[0]
+
+    def predict(self, data: Any, **options: Any) -> Array:
+        """The label of each row of `data`. For distances too, call `streamkm.predict`."""
+        from streamkm.jobs.predicting import predict
+
+        return predict(self, data, **options).labels
+
+    def summary(self) -> dict[str, Any]:
+        """The figures, as JSON."""
+        k, width = self.output.shape("centers")
+        return {
+            "output": self.path and str(self.path),
+            "rows": self.count,
+            "skipped": self.count - int(self.sizes.sum()),
+            "columns": width,
+            "k": k,
+            "inertia": self.inertia,
+            "n_iter": self.n_iter,
+            "converged": self.converged,
+            "resumed_from": self.resumed_from,
+            "candidates": self.candidates,
+            "timings": self.timings,
+        }
+
+    def __repr__(self) -> str:
+        shown = ("rows", "k", "inertia", "n_iter", "converged")
+        return f"Run({', '.join(f'{n}={v!r}' for n, v in self.summary().items() if n in shown)})"
+
+    def _has(self, name: str) -> bool:
+        return name in self.output.names
+
+    def _read(self, name: str) -> Array:
+        return np.require(self.output.read(name), requirements="W")
+
+
+def load(run: Any) -> Run:
+    """The finished run at a path."""
+    if isinstance(run, Run):
+        return run
+    container = open_container(Path(run))
+    if container.attributes.get("kind") != "run":
+        raise StreamkmError(f"{run} is a store, not a run. Give the output of `streamkm cluster`.")
+    return Run(container, Path(run))
+
+
+def model_parts(centers: Array, normalization: Normalization) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The arrays and attributes of a run that `predict` needs."""
+    arrays = {"centers": centers}
+    if normalization.mean is not None and normalization.scale is not None:
+        arrays |= {"mean": normalization.mean, "scale": normalization.scale}
+    return arrays, {"kind": "run", "unit_length": normalization.unit_length}

@@ -1,0 +1,58 @@
+"""How kernels are compiled and cached, and for which processor."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding
+from numba import njit
+from numba.core import config, event
+
+FEATURES: str = (
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
+)
+
+# numba's cache misses a change in a callee from another file, so the name of each cache entry
+# carries a digest of all kernels. With the features in it, unlike nodes never share a file.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = f"{zlib.crc32(_SOURCES + FEATURES.encode()):08x}"
+
+# Kernels allocate nothing, so they need no reference counts.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that Python calls, and that runs without the GIL."""
+    function.__qualname__ += f"_{_DIGEST}"
+    compiled = njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # With no writable folder at all, each process compiles anew.
+        compiled.enable_caching()
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of a kernel."""
+    return njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+@contextmanager
+def announcing(say: Callable[[str], None]) -> Iterator[None]:
+    """Explain the pause, once, if a kernel has to be compiled within this block."""
+
+    class Announcer(event.Listener):
+        told = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.told:
+                self.told = True
+                say("Compiling for this processor. Later runs skip this.")
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

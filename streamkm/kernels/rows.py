@@ -1,0 +1,157 @@
+"""Reading a stored row as normalized float64, and the one definition of distance.
+
+A row in hand is padded with zeros to a multiple of eight columns, and so are centers.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32, float64, int32, uint8, uint16
+
+from streamkm.base.arrays import ROW_TYPES, Array
+from streamkm.base.normalization import Normalization
+from streamkm.kernels.compiler import inline, kernel
+from streamkm.kernels.vector import (
+    convert,
+    deal,
+    lane,
+    load,
+    load_at,
+    prefetch,
+    splat,
+    store,
+    view,
+    where,
+)
+
+FLOAT32, FLOAT64, FLOAT16, UINT8, INT8 = range(len(ROW_TYPES))
+
+
+class Rows(NamedTuple):
+    """A block by its address, so that one compiled kernel serves every type and normalization."""
+
+    address: int
+    stride: int
+    length: int
+    width: int
+    kind: int
+    itemsize: int
+    unit_length: bool
+    standard: Array  # (2, padded width): means and inverse deviations; or empty
+
+
+def describe(raw: Array, normalization: Normalization) -> Rows:
+    """The caller keeps `raw` alive while a kernel reads it."""
+    return Rows(
+        raw.ctypes.data,
+        raw.strides[0],
+        *raw.shape,
+        ROW_TYPES.index(raw.dtype),
+        raw.itemsize,
+        normalization.unit_length,
+        normalization.padded_columns,
+    )
+
+
+@inline
+def _widen_halves(halves: Any) -> Any:
+    """float16 by integer steps, since not every processor converts it."""
+    bits = convert(halves, int32)
+    exponent, fraction = (bits >> 10) & 31, bits & 1023
+    digits = where(exponent == 0, fraction << 1, fraction | 1024)
+    power = where(exponent == 31, 255, exponent + 102) << 23
+    return convert(digits, float32) * view(power | (bits >> 15) << 31, float32)
+
+
+@inline
+def read_stored(rows: Rows, row: int, values: Array) -> None:
+    start, width = rows.address + row * rows.stride, rows.width
+    if rows.kind == FLOAT32:
+        for j in range(0, width, 8):
+            store(values, j, convert(load_at(start + 4 * j, float32, 8, width - j), float64))
+    elif rows.kind == FLOAT64:
+        for j in range(0, width, 8):
+            store(values, j, load_at(start + 8 * j, float64, 8, width - j))
+    elif rows.kind == FLOAT16:
+        for j in range(0, width, 8):
+            halves = load_at(start + 2 * j, uint16, 8, width - j)
+            store(values, j, convert(_widen_halves(halves), float64))
+    else:
+        signed = 128 if rows.kind == INT8 else 0
+        for j in range(0, width, 8):
+            octets = convert(load_at(start + j, uint8, 8, width - j), int32)
+            store(values, j, convert(octets - ((octets & signed) << 1), float64))
+
+
+@inline
+def read_row(rows: Rows, row: int, values: Array) -> None:
+    """The same steps as `Normalization.apply`."""
+    read_stored(rows, row, values)
+    if rows.standard.size:
+        means, factors = rows.standard[0], rows.standard[1]
+        for j in range(0, rows.width, 8):
+            store(values, j, (load(values, j, 8) - load(means, j, 8)) * load(factors, j, 8))
+    if rows.unit_length:
+        length = math.sqrt(dot(values, values, 0, rows.width))
+        factor = 1.0 / length if length > 0 else 1.0
+        for j in range(0, rows.width, 8):
+            store(values, j, load(values, j, 8) * factor)
+
+
+@inline
+def prefetch_row(rows: Rows, row: int) -> None:
+    """The start of a row; the processor's own prefetcher follows on from there."""
+    start = rows.address + row * rows.stride
+    for offset in range(0, min(rows.width * rows.itemsize, 512) + 63, 64):
+        prefetch(start + offset)
+
+
+@inline
+def add_lanes(partial: Any) -> Any:
+    """Eight partial sums, in the fixed tree of `base.geometry`."""
+    a, b = deal(partial, 4)
+    c, d = deal(a + b, 2)
+    pair = c + d
+    return lane(pair, 0) + lane(pair, 1)
+
+
+@inline
+def dot(values: Array, centers: Array, center: int, width: int) -> float:
+    start, partial = center * centers.shape[-1], splat(0.0, 8)
+    for j in range(0, width, 8):
+        partial += load(values, j, 8) * load(centers, start + j, 8)
+    return add_lanes(partial)
+
+
+@inline
+def squared_distance(values: Array, centers: Array, center: int, width: int) -> float:
+    start, partial = center * centers.shape[-1], splat(0.0, 8)
+    for j in range(0, width, 8):
+        difference = load(values, j, 8) - load(centers, start + j, 8)
+        partial += difference * difference
+    return add_lanes(partial)
+
+
+@kernel
+def add_alignments(rows: Rows, centers: Array, scores: Array, values: Array) -> None:
+    """See `Engine.align`."""
+    width = rows.width
+    for center in range(len(centers)):
+        center_length = math.sqrt(dot(centers[center], centers, center, width))
+        for row in range(rows.length):
+            read_row(rows, row, values)
+            length = math.sqrt(dot(values, values, 0, width))
+            both = length * center_length
+            cosine = abs(dot(values, centers, center, width)) / both if both > 0 else 0.0
+            equal = cosine > 0.5 and squared_distance(values, centers, center, width) == 0
+            scores[row] += cosine if 0 < length < np.inf and not equal else np.inf
+
+
+@kernel
+def add_distances(rows: Array, clusters: Array, probes: Array, totals: Array) -> None:
+    """For each row at `probes`, add up its distances to each cluster's rows, in their order."""
+    for row in range(len(rows)):
+        for i in range(len(probes)):
+            squared = squared_distance(rows[row], rows, probes[i], rows.shape[1])
+            totals[i, clusters[row]] += math.sqrt(squared)

@@ -1,0 +1,44 @@
+"""A first look at stored rows: their magnitudes, their gaps, and their columns' moments."""
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.kernels.compiler import kernel
+from streamkm.kernels.rows import Rows, add_lanes, read_stored
+from streamkm.kernels.sums import enter, exact_product
+from streamkm.kernels.vector import lane, load, maximum, minimum, splat, where
+
+
+@kernel
+def survey(rows: Rows, ledgers: Array, values: Array) -> tuple[float, float, int, int]:
+    """The least magnitude but zero, the largest, the incomplete rows, and the first of those.
+
+    Adds each column's values and squares to `ledgers` (d, 2, LEDGER_SIZE), unless it is empty.
+    """
+    smallest, largest = splat(np.inf, 8), splat(0.0, 8)
+    incomplete, first_incomplete = 0, -1
+    for row in range(rows.length):
+        read_stored(rows, row, values)
+        low, high, nan_if_incomplete = smallest, largest, splat(0.0, 8)
+        for j in range(0, rows.width, 8):
+            value = load(values, j, 8)
+            size = maximum(value * -1.0, value)
+            low, high = minimum(where(size == 0, np.inf, size), low), maximum(size, high)
+            nan_if_incomplete += value - value
+        if add_lanes(nan_if_incomplete) != 0:
+            first_incomplete = first_incomplete if incomplete else row
+            incomplete += 1
+            continue
+        smallest, largest = low, high
+        for column in range(len(ledgers)):
+            cell = values[column]
+            square, error = exact_product(cell, cell)
+            enter(ledgers[column, 0], cell)
+            enter(ledgers[column, 1], square)
+            if error:
+                enter(ledgers[column, 1], error)
+
+    least, most = np.inf, 0.0
+    for i in range(8):
+        least, most = min(least, lane(smallest, i)), max(most, lane(largest, i))
+    return least, most, incomplete, first_incomplete

@@ -1,0 +1,58 @@
+"""PSC's initializer: each next center is the row most nearly orthogonal to those so far.
+
+Chen, Song, Bai, Lin and Chang, "Parallel Spectral Clustering in Distributed Systems", 2011.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.engine import Block
+from streamkm.base.random import Dice
+from streamkm.data.dataset import Dataset
+from streamkm.kmeans.sampling import random_rows
+
+
+def psc_first_row(count: int) -> int:
+    """PSC never seeds `rand()`, so with glibc it always draws this row."""
+    return count * 1804289383 // 2147483647
+
+
+def first_center(data: Dataset, row: int) -> Array:
+    """The given row, unless it has no direction."""
+    center = data.rows_at(np.array([row]))
+    if center.any() and np.isfinite(center).all():
+        return center
+    other = _least_aligned(data, np.zeros((1, data.width)), data.new_per_row())
+    return center if other is None else other
+
+
+def orthogonal(data: Dataset, centers: Array, k: int, dice: Dice) -> Iterator[Array]:
+    """The centers after each pass, going on from those given, until there are k."""
+    data.begin("choosing orthogonal centers", k - len(centers))
+    scores, unscored = data.new_per_row(), centers
+    while len(centers) < k:
+        found = _least_aligned(data, unscored, scores)
+        if found is None:  # Only zero rows and repeats are left, so any will do.
+            found = data.rows_at(random_rows(data, k - len(centers), dice))
+        centers, unscored = np.concatenate([centers, found]), found
+        yield centers
+
+
+def _least_aligned(data: Dataset, centers: Array, scores: Array) -> Array | None:
+    """Add the alignments with `centers` to the scores, and return the row with the least."""
+    engine, release = data.engine, data.blocks.scratch.release
+
+    def align(block: Block) -> None:
+        engine.align(block, centers, scores[block.rows])
+        release(scores[block.rows])
+
+    def merit(rows: slice) -> Array:
+        merits = np.where(data.weights_of(rows) > 0, -scores[rows], -np.inf)
+        release(scores[rows])
+        return merits
+
+    data.map(align)
+    index, _ = data.largest(1, merit)
+    return data.rows_at(index) if len(index) else None

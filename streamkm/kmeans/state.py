@@ -1,0 +1,39 @@
+"""What the initializers and Lloyd's loop hand to their caller."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from streamkm.base.arrays import Array
+
+
+@dataclass(frozen=True)
+class Start:
+    """Starting centers, or those chosen so far."""
+
+    centers: Array
+    complete: bool = True
+    candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: their figures.
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a run needs in order to go on. Labels and bounds are only caches."""
+
+    centers: Array
+    history: tuple[float, ...] = ()  # The loss of each assignment; the last one was to `centers`.
+    fall: float | None = None  # From the loss before that one.
+    summed: float = 0.0  # The last loss in the history that was summed afresh.
+
+    @property
+    def iteration(self) -> int:
+        return max(len(self.history) - 1, 0)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of a run. The engine holds the labels and distances that belong to it."""
+
+    state: State
+    sizes: Array
+    inertia: float
+    converged: bool
