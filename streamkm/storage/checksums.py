@@ -25,6 +25,14 @@ def crc32c(values: Array, before: int = 0) -> int:
     return google_crc32c.extend(before, content.tobytes())
 
 
+def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> None:
+    if crc32c(values) != checksum:
+        raise StreamkmError(
+            f"{file} is damaged: rows {first:,} to {first + len(values) - 1:,} do not match "
+            "their checksum. Delete it, and copy or write it again."
+        )
+
+
 @cache
 def _without_gil() -> Callable[[int, int, int], int] | None:
     """The C function behind google_crc32c, if the build exposes it.
@@ -59,11 +67,8 @@ class Verified(Stored):
                 first = chunk * self._chunk_rows
                 last = min(first + self._chunk_rows, self.shape[0])
                 values = self._stored.read(first, last)
-                if crc32c(values) != self.checksums[chunk]:
-                    raise StreamkmError(
-                        f"{self._stored.file_of(first) or self._path} is damaged: rows {first:,} "
-                        f"to {last - 1:,} do not match their checksum. Copy or write it again."
-                    )
+                file = self._stored.file_of(first) or self._path
+                check_rows(values, self.checksums[chunk], first, file)
                 self._sound[chunk] = True
                 if (first, last) == (start, stop):
                     return values

@@ -4,12 +4,13 @@ h5py lets one thread in at a time. So it is only asked where the chunks lie, and
 and decoded without it. Whatever is not recognized here goes through h5py after all.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import h5py
 import numpy as np
@@ -24,6 +25,9 @@ from streamkm.storage.tiles import Sliced, Tiles, are_extents, decoding, inflate
 
 LEAST_TILE = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
 GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+MOST_KEPT_OPEN = 4  # Among more shards than this, the others open their file for each read.
+
+_keeping_open: WeakSet[Stored] = WeakSet()
 
 
 class Hdf5Group(Group):
@@ -40,7 +44,14 @@ class Hdf5Group(Group):
 
     def open(self, name: str, mapped: bool, ours: bool = False) -> Stored:
         with self._opened(name) as dataset:
-            return open_dataset(dataset, mapped, partial(self._opened, name), ours)
+            if stored := open_in_place(dataset, mapped, ours):
+                return stored
+            if len(_keeping_open) >= MOST_KEPT_OPEN:
+                return Sliced(self.path, dataset, partial(self._opened, name))
+        with decoding(self.path):  # The file closes when the reader is dropped.
+            dataset = h5py.File(self._file, "r")[name]
+        _keeping_open.add(sliced := Sliced(self.path, dataset))
+        return sliced
 
     def files(self, name: str) -> list[Path]:
         with self._opened(name) as dataset:
@@ -50,17 +61,6 @@ class Hdf5Group(Group):
     def _opened(self, name: str = "/") -> Iterator[Any]:
         with decoding(self.path), h5py.File(self._file, "r") as file:
             yield file[name]
-
-
-def open_dataset(
-    dataset: h5py.Dataset,
-    mapped: bool,
-    opened: Callable[[], AbstractContextManager[Any]],
-    ours: bool = False,
-) -> Stored:
-    """The quickest reader of a dataset. The slowest gets it from `opened` for each read."""
-    file = str(Path(dataset.file.filename).absolute())
-    return _in_place(dataset, file, mapped, ours) or Sliced(file, dataset, opened)
 
 
 def is_on_disk(dataset: h5py.Dataset) -> bool:
@@ -96,7 +96,9 @@ def chunk_places(dataset: h5py.Dataset) -> Array:
     return places
 
 
-def _in_place(dataset: h5py.Dataset, file: str, mapped: bool, ours: bool) -> Stored | None:
+def open_in_place(dataset: h5py.Dataset, mapped: bool, ours: bool = False) -> Stored | None:
+    """A reader that does without h5py, if the layout allows one."""
+    file = str(Path(dataset.file.filename).absolute())
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
     # A user block shifts chunk addresses in some versions of HDF5, and not in others.
     if not is_on_disk(dataset) or dataset.file.userblock_size or not _is_numpy_type(dataset):
@@ -126,7 +128,7 @@ def _in_place(dataset: h5py.Dataset, file: str, mapped: bool, ours: bool) -> Sto
         with decoding(file):
             for index, code in reversed(list(enumerate(filters))):
                 if not skipped >> index & 1:
-                    content = inflate(content) if code == GZIP else _unshuffle(content, dtype)
+                    content = inflate(content) if code == GZIP else unshuffle(content, dtype)
             return np.frombuffer(content, dtype).reshape(chunks)
 
     return Tiles(shape, dtype, chunks, fetch, lambda _: file)
@@ -138,7 +140,7 @@ def _is_numpy_type(dataset: h5py.Dataset) -> bool:
     return dataset.dtype.kind in "biufS" and stored == h5py.h5t.py_create(dataset.dtype)
 
 
-def _unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
+def unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
     """Undo the filter that stores all first bytes, then all second bytes, and so on."""
     planes = np.frombuffer(content, np.uint8).reshape(dtype.itemsize, -1)
     return np.stack(list(planes), axis=1)  # Much faster than copying the transpose.

@@ -1,7 +1,6 @@
 """Data that Python code hands over: arrays, lists, data frames, h5py and Zarr objects."""
 
 import sys
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,7 @@ def open_object(data: Any, io: str) -> BinaryTable:
     if is_instance(data, "zarr", "Array"):
         name = "the Zarr array"
         check_matrix(name, data.shape, data.dtype)
-        return _by_content(Sliced(name, data, partial(nullcontext, data)), name, data.attrs)
+        return _by_content(Sliced(name, data), name, data.attrs)
     if hasattr(data, "nnz"):
         raise StreamkmError(
             "The data is a sparse matrix, and rows must be dense. "
@@ -54,7 +53,7 @@ def open_object(data: Any, io: str) -> BinaryTable:
 
 
 def _open_h5py(dataset: Any, io: str) -> BinaryTable:
-    from streamkm.storage.hdf5_group import attributes_of, open_dataset
+    from streamkm.storage.hdf5_group import attributes_of, open_in_place
 
     if not dataset:
         raise StreamkmError("The HDF5 dataset's file is closed. Keep it open, or give its path.")
@@ -64,7 +63,7 @@ def _open_h5py(dataset: Any, io: str) -> BinaryTable:
         dataset.file.flush()  # What HDF5 has cached cannot be read from the file.
     files = files_behind(dataset)
     mapped = bool(files) and should_map(files[0], io)
-    stored = open_dataset(dataset, mapped, partial(nullcontext, dataset))
+    stored = open_in_place(dataset, mapped) or Sliced(name, dataset)
     if not files or dataset.file.mode != "r":  # Opening a file for writing changes its time.
         return _by_content(stored, name, attributes)
     facts = {"dataset": dataset.name.strip("/")}

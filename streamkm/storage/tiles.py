@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ LEAST_EXTENT = 256 * KIB  # Smaller chunks are read several at a time.
 USUAL_PIECE, LARGEST_PIECE = 4 * MIB, 128 * MIB
 
 Decoder = Callable[[Any], Any]  # From one buffer to another.
+Opener = Callable[[], AbstractContextManager[Any]]
 
 
 def are_extents(
@@ -91,13 +93,12 @@ class Tiles(_Chunked):
 
 
 class Sliced(_Chunked):
-    """Any other layout, through the array that its library opens."""
+    """Any other layout, through its library: the array itself, or what `opened` gives each time."""
 
-    def __init__(
-        self, name: Path | str, array: Any, opened: Callable[[], AbstractContextManager[Any]]
-    ) -> None:
+    def __init__(self, name: Path | str, array: Any, opened: Opener | None = None) -> None:
         super().__init__(tuple(array.shape), array.dtype, (array.chunks or (1,))[0])
-        self._name, self._opened = name, opened
+        self._name = name
+        self._opened: Opener = opened or partial(nullcontext, array)
 
     def read(self, start: int, stop: int) -> Array:
         with decoding(self._name), self._opened() as array:

@@ -10,9 +10,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +52,7 @@ class ZarrGroup(Group):
             if layout is None:
                 import zarr
 
-                array = zarr.open_array(folder, mode="r")
-                return Sliced(folder, array, partial(nullcontext, array))
+                return Sliced(folder, zarr.open_array(folder, mode="r"))
         shape, dtype, chunks = tuple(metadata["shape"]), layout.dtype, layout.chunks
         prefix, fill = f"{folder}/", None if ours else layout.fill
 
@@ -164,7 +161,7 @@ def _layout(metadata: dict[str, Any]) -> _Layout | None:
     return _Layout(dtype, tuple(chunks), order, key, [_DECODERS[n] for n in names[::-1]], fill)
 
 
-def _unzstd(content: bytes) -> bytes:
+def unzstd(content: bytes) -> bytes:
     from numcodecs import zstd
 
     return zstd.decompress(content)
@@ -179,7 +176,7 @@ def _unblosc(content: bytes) -> bytes:
 
 
 _DECODERS: dict[str, Decoder] = {
-    "zstd": _unzstd,
+    "zstd": unzstd,
     "blosc": _unblosc,
     "gzip": inflate,
     "zlib": inflate,

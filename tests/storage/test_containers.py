@@ -46,12 +46,12 @@ def compress(request):
     return request.param
 
 
-def start_writer(path, compress=False):
+def start_writer(path, compress=False, inspect=None):
     specs = {
         name: ArraySpec(values.shape, values.dtype, CHUNK_ROWS[name], compress)
         for name, values in ARRAYS.items()
     }
-    return Writer(path, specs, SerialComm())
+    return Writer(path, specs, SerialComm(), inspect)
 
 
 def put(writer, start, stop):
@@ -134,6 +134,20 @@ def test_only_unsaved_rows_are_pending(path, compress):
     put(writer, 300, 640)
     writer.finish({}, {})
     assert_complete(path)
+
+
+def test_each_row_is_inspected_once_even_if_it_was_saved_earlier(path, compress):
+    writer = start_writer(path, compress)
+    put(writer, 500, N)
+    writer.save()
+
+    seen = {name: [] for name in ARRAYS}
+    writer = start_writer(path, compress, lambda name, at, x: seen[name].append((at, x.copy())))
+    put(writer, 0, 600)
+    writer.complete()
+    writer.finish({}, {})
+    for name, parts in seen.items():
+        assert np.array_equal(np.concatenate([rows for _, rows in sorted(parts)]), ARRAYS[name])
 
 
 def test_a_torn_journal_costs_only_its_last_batch(path):

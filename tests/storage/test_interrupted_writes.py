@@ -18,10 +18,14 @@ from streamkm.storage.containers import ArraySpec, Writer, open_container
 
 ROWS = np.arange({N} * 3.0).reshape(-1, 3)
 
+INSPECTED = []
+
+def count(name, start, values):
+    INSPECTED.append(len(values))
+
 def begin(path, comm):
-    compress = path.stem == "compressed"
-    specs = {{"rows": ArraySpec(ROWS.shape, "f8", 90, compress), "few": ArraySpec(({N},), "i4", 400)}}
-    writer = Writer(path, specs, comm)
+    wide = ArraySpec(ROWS.shape, "f8", 90, compress=path.stem == "compressed")
+    writer = Writer(path, dict(rows=wide, few=ArraySpec(({N},), "i4", 400)), comm, count)
     for rows in writer.pending():
         share = comm.share(len(rows))
         own = np.array(rows[share.start : share.stop])
@@ -47,6 +51,7 @@ with comm.together():
         finish(writer)
         if comm.rank == 0:
             print(sum(map(len, writer.pending())))
+    assert sum(comm.allgather(sum(INSPECTED))) == 2 * len(ROWS) * len(writers)
 """
 
 AT_EVERY_STEP = """
@@ -59,10 +64,10 @@ os.fsync = lambda descriptor: os.close(os.dup(descriptor))  # A kill spares the 
 def dies_at(step, path):
     if not (child := os.fork()):
         steps = iter(range(step, -1, -1))
-        def count(frame, event, function):
+        def watch(frame, event, function):
             if event == "c_call" and function.__name__ in CHANGES and not next(steps):
                 os.kill(os.getpid(), signal.SIGKILL)
-        sys.setprofile(count)
+        sys.setprofile(watch)
         finish(begin(path, comm))
         os._exit(0)
     status = os.waitpid(child, 0)[1]

@@ -11,15 +11,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import scipy.sparse
 import zarr
 from stores import everything, opened, write_container
 
 from streamkm.base.errors import StreamkmError
+from streamkm.base.reading import Reading
+from streamkm.base.settings import Resources
 from streamkm.base.table import Survey
+from streamkm.jobs.runtime import running
 from streamkm.storage import byte_ranges
-from streamkm.storage.opening import input_paths
+from streamkm.storage.opening import input_paths, open_input
 
 ROWS = np.arange(60.0).reshape(20, 3)
 on_linux = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads /proc")
@@ -277,6 +281,29 @@ def test_a_folder_of_shards():
     assert opened("in").identity() != before
     np.save("in/7.npy", np.ones((2, 4)))
     refused("in", "7.npy has 4 columns, but in/2.npy has 3")
+
+
+def test_many_shards_keep_few_files_open():
+    for number, row in enumerate(ROWS):
+        with h5py.File(f"{number}.h5", "w") as file:
+            file.create_dataset("x", data=[row], compression="lzf")
+    before = psutil.Process().num_fds()
+    table = opened(".")
+    assert np.array_equal(everything(table), ROWS)
+    assert psutil.Process().num_fds() < before + 10
+
+
+def test_shards_may_mix_text_and_binary():
+    frame = pd.DataFrame(ROWS, columns=["x", "y", "z"])
+    frame[:5].to_csv("1.csv", index=False)
+    Path("2.csv").touch()
+    frame[5:9].to_csv("3.csv", index=False)
+    np.save("4.npy", ROWS[9:])
+    with running(Resources()) as runtime:
+        table = open_input(".", Reading(), runtime, None)
+        assert np.array_equal(everything(table), ROWS)
+    assert table.text
+    assert table.column_names == ["x", "y", "z"]
 
 
 def test_shards_join_their_ids_and_agree_on_names():

@@ -168,14 +168,15 @@ def test_threads_read_and_take_from_spans(reopen):
             assert taken.dtype == table.dtype
 
 
-def test_rows_in_hand_keep_no_file_open(reopen):
+def test_open_files_stay_few_and_rows_keep_none(reopen):
     process = psutil.Process()
     everything(reopen())  # Libraries open what they need for good.
     before = process.num_fds()
     table = reopen(io="mmap")
     kept = [table.read(0, CHUNK) for _ in range(5)]
-    assert process.num_fds() <= before
+    assert process.num_fds() <= before + 1
     del table
+    assert process.num_fds() <= before
     assert np.array_equal(kept[0], ROWS[:CHUNK])
 
 

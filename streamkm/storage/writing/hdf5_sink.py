@@ -14,7 +14,7 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import naming
 from streamkm.storage.byte_ranges import read_range, write_range
 from streamkm.storage.durable import sync_file, sync_folder, write_atomically
-from streamkm.storage.hdf5_group import chunk_places
+from streamkm.storage.hdf5_group import chunk_places, unshuffle
 from streamkm.storage.manifest import UNFINISHED, flatten
 from streamkm.storage.writing.sink import Sink
 from streamkm.storage.writing.specs import ArraySpec
@@ -58,6 +58,12 @@ class Hdf5Sink(Sink):
             write_range(str(self._waiting(name, chunk)), 0, content, len(content))
         else:
             write_range(str(self.path), int(self.offsets[name][chunk]), values)
+
+    def read(self, name: str, chunk: int) -> Array:
+        spec = self.arrays[name]
+        if spec.compress:
+            return unshuffle(zlib.decompress(self._waiting(name, chunk).read_bytes()), spec.dtype)
+        return read_range(str(self.path), int(self.offsets[name][chunk]), spec.chunk_bytes)
 
     def sync(self, chunks: Sequence[tuple[str, int]]) -> None:
         for name, chunk in chunks:

@@ -32,6 +32,10 @@ class Sink(ABC):
         """Store one chunk's rows, which are contiguous and of the stored type."""
 
     @abstractmethod
+    def read(self, name: str, chunk: int) -> Array | bytes:
+        """The uncompressed bytes of a chunk that was written, with its padding."""
+
+    @abstractmethod
     def sync(self, chunks: Sequence[tuple[str, int]]) -> None:
         """Return once these chunks, which this rank wrote, are on the disk."""
 

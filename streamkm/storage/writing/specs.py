@@ -60,6 +60,10 @@ class ArraySpec:
             stored[row : row + self.chunk_rows] for row in range(0, len(stored), self.chunk_rows)
         ]
 
+    def typed(self, content: Array | bytes) -> Array:
+        """A chunk's bytes as its rows, padding included."""
+        return np.frombuffer(content, self.dtype).reshape(self.chunk_shape)
+
     def padded(self, values: Array) -> Array:
         """Both formats store the last chunk at full size."""
         lacking = self.chunk_rows - len(values)

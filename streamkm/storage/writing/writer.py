@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.comm import Comm
 from streamkm.base.errors import naming
-from streamkm.storage.checksums import crc32c
+from streamkm.storage.checksums import check_rows, crc32c
 from streamkm.storage.durable import sync_folder
 from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST
 from streamkm.storage.stored import chunk_parts
 from streamkm.storage.suffixes import ZARR_SUFFIX, check_suffix
+from streamkm.storage.tiles import decoding
 from streamkm.storage.writing.journal import UNWRITTEN, Journal
 from streamkm.storage.writing.sink import Sink, remove
 from streamkm.storage.writing.specs import ArraySpec
@@ -27,17 +28,26 @@ class Writer:
 
     The folder `path.notes` stays beside the container, for the caller to remove once the
     container has its final name. Until then, a kill costs no saved chunk.
+
+    By the end of `complete`, `inspect` has seen each chunk once, on some rank and thread, as
+    (name, first row, values). That includes the chunks of earlier attempts, which are read back.
     """
 
-    single = False  # Every rank can write, in every format.
-
-    def __init__(self, path: Path, arrays: Mapping[str, ArraySpec], comm: Comm) -> None:
+    def __init__(
+        self,
+        path: Path,
+        arrays: Mapping[str, ArraySpec],
+        comm: Comm,
+        inspect: Callable[[str, int, Array], None] | None = None,
+    ) -> None:
         check_suffix(path)
-        self._arrays, self._comm = dict(arrays), comm
+        self._arrays, self._comm, self._inspect = dict(arrays), comm, inspect
         self._sink = _sink_type(path)(path, self._arrays, path.with_name(f"{path.name}.notes"))
         self._journal = Journal(self._sink.notes, self._arrays)
         self._checksums, self._sink.offsets = comm.once(self._prepare)
         self._pending = self._unwritten_rows()
+        self._inherited = self._chunks(written=True)
+        self._is_complete = False
         self._pieces: dict[tuple[str, int], dict[int, Array]] = {}  # By their first rows.
         self._written: list[tuple[str, int, int]] = []  # Array, chunk and checksum.
         self._saved = 0  # How many of those are in the journal.
@@ -69,15 +79,23 @@ class Writer:
                 self._journal.append(entries)
                 self._saved += len(entries)
 
-    def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
-        """Complete the container, with the first rank's `small` and `attributes`. Collective."""
+    def complete(self) -> None:
+        """Write and save the last chunks, once every rank has put its rows. Collective."""
+        if self._is_complete:
+            return
         self._hand_over_pieces()
         self.save()
+        self._inspect_inherited()
         for entries in self._comm.allgather(self._written):
             for name, chunk, checksum in entries:
                 self._checksums[name][chunk] = checksum
         if lacking := self._unwritten_rows():
             raise RuntimeError(f"Some rows in {lacking[0]} were never put into {self._sink.path}.")
+        self._is_complete = True
+
+    def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
+        """Make the container readable, with the first rank's last arrays. Collective."""
+        self.complete()
         self._comm.once(lambda: self._seal(small, attributes))
 
     def _prepare(self) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -103,6 +121,19 @@ class Writer:
             self._checksums[name][chunk] = UNWRITTEN
             raise
         self._written.append((name, chunk, checksum))
+        if self._inspect:
+            self._inspect(name, self._arrays[name].rows_of(chunk).start, values)
+
+    def _inspect_inherited(self) -> None:
+        if not self._inspect:
+            return
+        for name, chunk in self._inherited[self._comm.rank :: self._comm.size]:
+            self._comm.check()
+            rows = self._arrays[name].rows_of(chunk)
+            with decoding(self._sink.path):
+                values = self._arrays[name].typed(self._sink.read(name, chunk))[: len(rows)]
+            check_rows(values, self._checksums[name][chunk], rows.start, self._sink.path)
+            self._inspect(name, rows.start, values)
 
     def _gather(self, name: str, chunk: int, start: int, part: Array) -> Array | None:
         """Keep a part of a chunk. Return the whole chunk if this was the last one lacking."""
@@ -131,12 +162,15 @@ class Writer:
             for name, start, piece in incoming:
                 self.put(name, start, piece)
 
-    def _unwritten_rows(self) -> list[range]:
-        lacking = [
-            self._arrays[name].rows_of(chunk)
+    def _chunks(self, written: bool) -> list[tuple[str, int]]:
+        return [
+            (name, chunk)
             for name, checksums in self._checksums.items()
-            for chunk in np.flatnonzero(checksums == UNWRITTEN).tolist()
+            for chunk in np.flatnonzero((checksums != UNWRITTEN) == written).tolist()
         ]
+
+    def _unwritten_rows(self) -> list[range]:
+        lacking = [self._arrays[name].rows_of(chunk) for name, chunk in self._chunks(written=False)]
         joined: list[range] = []
         for rows in sorted(lacking, key=lambda rows: rows.start):
             if joined and rows.start <= joined[-1].stop:

@@ -12,7 +12,7 @@ from streamkm.storage.durable import sync_file, sync_folder, write_atomically
 from streamkm.storage.manifest import UNFINISHED
 from streamkm.storage.writing.sink import Sink, remove
 from streamkm.storage.writing.specs import ArraySpec
-from streamkm.storage.zarr_group import BYTES_TYPE
+from streamkm.storage.zarr_group import BYTES_TYPE, unzstd
 
 ZSTD_LEVEL = 1  # Higher levels gain little on numbers.
 
@@ -33,6 +33,11 @@ class ZarrSink(Sink):
 
     def write(self, name: str, chunk: int, values: Array) -> None:
         self._write_chunk(name, self.arrays[name], chunk, values)
+
+    def read(self, name: str, chunk: int) -> bytes:
+        spec = self.arrays[name]
+        content = Path(self._file(name, spec, chunk)).read_bytes()
+        return unzstd(content) if spec.compress else content
 
     def sync(self, chunks: Sequence[tuple[str, int]]) -> None:
         for name, chunk in chunks:
