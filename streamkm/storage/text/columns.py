@@ -33,7 +33,7 @@ def assign_roles(
     """`unfit` says why a column is left out unless chosen; the first "text" or "id" is the id."""
     chosen = None if reading.columns is None else pick_columns(reading.columns, width, names)
     if reading.id_column is None:
-        naming = (at for at in sorted(unfit) if unfit[at] in ("text", "id"))
+        naming = (at for at in unfit if unfit[at] in ("text", "id"))
         id_column = next((at for at in naming if at not in (chosen or ())), None)
     else:
         id_column = pick_id_column(reading.id_column, width, names)

@@ -17,6 +17,10 @@ class Fault(Exception):
         return f"{', '.join(place)}: {self}"
 
 
+class NoRows(Fault):
+    """The head has no rows, which is no fault if it is all of a shard."""
+
+
 def quote(text: str, most: int = 40) -> str:
     """Text from a file, fit for one line of a message."""
     return repr(text if len(text) <= most else text[:most] + "...")

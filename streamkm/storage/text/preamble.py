@@ -63,33 +63,25 @@ def _stated_header(sample: Sample, lines: list[int]) -> int:
 
 
 def _find_header(sample: Sample, lines: list[int]) -> int | None:
-    """Of the lines above the first sound row, the one that names the most columns."""
-    candidates = []
+    """Of the lines above the first row, the one that names the most columns."""
+    candidates: list[int] = []
+    named = False  # Whether the last of them has a name for every column.
     for line in lines:
-        numbers, words = _tally(sample, line)
-        if len(sample.spans_of(line)) == sample.width - 1:
-            if _heads_row_names(sample, line):
-                candidates.append(line)
-        elif len(sample.spans_of(line)) != sample.width:
-            continue
-        elif words > numbers:
-            if not _has_one_slip(
-                sample, line, below_header=bool(candidates) and _is_full(sample, candidates[-1])
-            ):
-                candidates.append(line)
-        elif (
-            numbers
-            and not (candidates and _is_full(sample, candidates[-1]))
-            and _is_numbered_header(sample, line)
-        ):
+        spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
+        if len(spans) != sample.width:
+            fits = len(spans) == sample.width - 1 and _heads_row_names(sample, line)
+        elif numbers and not named and _is_numbered_header(sample, line):
             return line
-        elif numbers and (not words or 2 * numbers >= sample.numeric.sum()):
+        elif numbers >= max(words, 1) and (not words or 2 * numbers >= sample.numeric.sum()):
             break
-    # Between blanks, a title may have as many words by chance; elsewhere, units follow names.
-    ordered = reversed(candidates) if sample.separator == BLANK else candidates
-    return max(
-        ordered, key=lambda line: np.count_nonzero(sample.spans_of(line).lengths), default=None
-    )
+        else:
+            fits = words > numbers and not _has_one_slip(sample, line, below_header=named)
+        if fits:
+            candidates.append(line)
+            named = len(spans) == sample.width and bool(spans.lengths[1:].all())
+    if sample.separator == BLANK:  # A title may have as many words; elsewhere, units follow names.
+        candidates.reverse()
+    return max(candidates, key=lambda at: (sample.spans_of(at).lengths > 0).sum(), default=None)
 
 
 def _tally(sample: Sample, line: int) -> tuple[int, int]:
@@ -97,10 +89,6 @@ def _tally(sample: Sample, line: int) -> tuple[int, int]:
     kinds = sample.kinds_of(line)
     kinds = kinds[sample.numeric] if len(kinds) == sample.width else kinds
     return int(np.isin(kinds, (Kind.NUMBER, Kind.ADORNED)).sum()), int((kinds == Kind.TEXT).sum())
-
-
-def _is_full(sample: Sample, line: int) -> bool:
-    return bool(sample.spans_of(line).lengths[1:].all())
 
 
 def _has_one_slip(sample: Sample, line: int, below_header: bool) -> bool:
@@ -128,7 +116,7 @@ def _heads_row_names(sample: Sample, line: int) -> bool:
     first = sample.column(0)
     if not sample.numeric[0] or were_quoted(first).all() or _counts_up(first):
         return True
-    distinct = first.matches(r"\d+").all() and len(set(first.texts())) == len(first)
+    distinct = _are_whole(first) and len(set(first.texts())) == len(first)
     return bool(distinct and sample.separator != BLANK and len(spans) > 1)
 
 
@@ -146,9 +134,9 @@ def _is_numbered_header(sample: Sample, line: int) -> bool:
         names_rows = not sample.numeric[0] or _counts_up(first, (0, 1))
         if names_rows or _counts_up(numbers, (0,), least=2):
             return True
-    if sample.numeric[0] and is_id_name(corner) and corner:
+    if sample.numeric[0] and is_id_name(corner):
         return True
-    if sample.separator == BLANK or not _counts_up(numbers, least=2):
+    if sample.separator == BLANK or not (_are_whole(numbers) and _counts_up(numbers, least=2)):
         return False
     start = int(numbers.text(0))
     if start != 0 and (sample.numeric[0] or not (start == 1 or 1800 < start < 2200)):
@@ -156,7 +144,7 @@ def _is_numbered_header(sample: Sample, line: int) -> bool:
     if _counts_up(body[: len(numbers)]):  # The rows count up too.
         return False
     fractional = not body.matches(r"[-+]?\d+").any()
-    if len(numbers) >= (3 if fractional else 8) or (corner and is_id_name(corner)):
+    if len(numbers) >= (3 if fractional else 8) or is_id_name(corner):
         return True
     if fractional or len(numbers) > 2 or start > 1:
         text = quote(sample.head.spans.text(line).strip())
@@ -164,11 +152,15 @@ def _is_numbered_header(sample: Sample, line: int) -> bool:
     return False
 
 
+def _are_whole(spans: Spans) -> bool:
+    return bool(spans.matches(r"\d+").all())
+
+
 def _counts_up(spans: Spans, starts: tuple[int, ...] = (), least: int = 1) -> bool:
     """Whether these are whole numbers in a row, from any of `starts` if given."""
-    if len(spans) < least or not spans.matches(r"\d{1,18}").all():
+    if len(spans) < least or not spans.matches(r"\d{1,15}(?:\.0+)?").all():
         return False
-    values = np.array(spans.texts(), np.int64)
+    values = np.array(spans.texts(), float)
     return bool((np.diff(values) == 1).all()) and (not starts or values[0] in starts)
 
 

@@ -55,7 +55,7 @@ def split_rows(rows: Lines, dialect: Dialect) -> Cells:
         text = rows.spans.text(row).strip()
         remedy = "Mend the line, or see --separator and --skip-lines."
         if text.count('"') % 2 and dialect.separator != BLANK:
-            remedy = "A quoted cell must end on the line where it starts."
+            remedy = "Close the quote, or take the line break out of its cell."
         problem = f"{quote(text)} has {count} cells, but the rows have {dialect.width}. {remedy}"
         raise Fault(problem, rows.numbers[row], min(count, dialect.width))
     return cells
@@ -79,7 +79,7 @@ def parse_rows(rows: Lines, cells: Cells, dialect: Dialect) -> Array:
 
 
 def not_a_number(text: str) -> str:
-    if re.fullmatch(r"[-+]?(\d+[., ])+\d+", text):
+    if re.fullmatch(r"[-+]?(\d+[., ])+\d+([eE][-+]?\d+)?", text):
         return f"{quote(text)} is not a number as the rest are written. Mend it, or see --decimal."
     return f"{quote(text)} is not a number. Mend it, or choose other columns with --columns."
 

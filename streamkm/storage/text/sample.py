@@ -4,7 +4,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.storage.text.cells import BLANK, drop_surplus, split_cells
-from streamkm.storage.text.faults import Fault, quote
+from streamkm.storage.text.faults import Fault, NoRows, quote
 from streamkm.storage.text.kinds import Kind, classify
 from streamkm.storage.text.lines import Lines
 from streamkm.storage.text.rows import sort_lines
@@ -107,7 +107,9 @@ def _common_width(split: Split) -> int:
 
 def _no_numbers(split: Split) -> Fault:
     if not len(lines := np.flatnonzero(split.others)):
-        return Fault("there are no rows, only comments and empty lines.")
+        return NoRows("its top is all comments and empty lines. See --skip-lines.")
     line = lines[min(1, len(lines) - 1)]
-    text = quote(split.head.spans.text(line).strip())
-    return Fault(f"found no numbers in lines like {text}. See --separator and --skip-lines.", line)
+    text = split.head.spans.text(line).strip()
+    only_header = len(lines) == 1 and not text[0].isdigit()
+    problem = f"found no numbers in lines like {quote(text)}. See --separator and --skip-lines."
+    return (NoRows if only_header else Fault)(problem, line)

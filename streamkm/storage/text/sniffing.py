@@ -40,7 +40,7 @@ def sniff(head: Lines, reading: Reading) -> Findings:
     dialect = Dialect(sample.separator, width=sample.width)
     dialect = replace(dialect, worded=0 if sample.numeric[0] else numbers)
     if not len(lines := find_rows(head, dialect)):
-        raise Fault("there are no rows, only comments and empty lines.")
+        raise Fault("every line starts as a comment does. Name the rows with --id-column 1.")
     preamble = find_preamble(sample, lines, reading.header)
     if reading.separator is None and reading.decimal == "auto":
         _refuse_lone_commas(sample, preamble)
@@ -98,10 +98,10 @@ def _unfit_columns(sample: Sample, names: tuple[str, ...] | None) -> dict[int, s
         if at in unfit:
             continue
         # An index of refraction has fractions; an id has none.
-        marked = is_id_name(name) and sample.column(at).matches(r"[-+]?\d*(?:\.0)?").all()
+        marked = is_id_name(name) and sample.column(at).matches(r"[-+]?\d*(?:\.0+)?").all()
         if marked or (at == leftmost and not name):
             unfit[at] = "id"
-    return unfit
+    return dict(sorted(unfit.items()))
 
 
 def _notation(numbers: Spans, sample: Sample, given: str) -> Notation:

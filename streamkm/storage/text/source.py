@@ -7,8 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +18,7 @@ import pyarrow as pa
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import KIB, MIB
+from streamkm.storage.text.folds import has_folds, unfold
 from streamkm.storage.text.lines import MAX_LINE, TOO_LONG
 
 STANDARD_INPUT = Path("-")
@@ -39,15 +40,20 @@ def prepare(
 ) -> Source:
     """The file itself if it is plain; else a copy that the first rank makes. Collective."""
     name = "standard input" if path == STANDARD_INPUT else str(path)
-    if source := runtime.comm.once(lambda: _in_place(name, path, encoding)):
-        return source
-    folder = spool()
-    return runtime.comm.once(lambda: _copy(name, path, encoding, folder, runtime))
+    source = runtime.comm.once(lambda: _in_place(name, path, encoding))
+    if source is None:
+        folder = spool()
+        source = runtime.comm.once(lambda: _unpacked(name, path, encoding, folder, runtime))
+    if runtime.comm.once(lambda: _is_folded(source)):
+        folder = spool()
+        return runtime.comm.once(lambda: _unfolded(source, folder, runtime))
+    return source
 
 
 def _in_place(name: str, path: Path, encoding: str | None) -> Source | None:
-    if _is_stream(path):
-        return None
+    with naming(name, "read"):
+        if _is_stream(path):
+            return None
     with _opened(name, path) as (stream, compression):
         if compression:
             return None
@@ -55,36 +61,53 @@ def _in_place(name: str, path: Path, encoding: str | None) -> Source | None:
         return Source(name, path.absolute(), _stamp(path), {}) if plain else None
 
 
-def _copy(name: str, path: Path, encoding: str | None, folder: Path, runtime: Runtime) -> Source:
-    runtime.progress.begin(f"Unpacking {name}", unit="bytes")
-    checksum, open_line = hashlib.sha256(), 0
-    with naming(folder, "write in"):
-        descriptor, copy = tempfile.mkstemp(".txt", dir=folder)
-    with _opened(name, path) as (stream, compression), os.fdopen(descriptor, "wb", 0) as output:
+def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: Runtime) -> Source:
+    with _opened(name, path) as (stream, compression):
         head = stream.read(_ENCODING_SAMPLE)
-        encoding = _encoding(name, head, encoding)
+        encoding = _encoding(name, head, given)
+        facts = {"compression": compression} if compression else {}
         blocks: Iterator[bytes] = chain([head], iter(lambda: stream.read(MIB), b""))
-        for block in blocks if encoding in _PLAIN_ENCODINGS else _recode(name, blocks, encoding):
+        if encoding not in _PLAIN_ENCODINGS:
+            blocks, facts["encoding"] = _recode(name, blocks, encoding), encoding
+        copy = _write_copy(name, blocks, folder, runtime)
+        return Source(name, copy, _checksum(copy) if _is_stream(path) else _stamp(path), facts)
+
+
+def _is_folded(source: Source) -> bool:
+    with naming(source.name, "read"), source.path.open("rb") as file:
+        return has_folds(file)
+
+
+def _unfolded(source: Source, folder: Path, runtime: Runtime) -> Source:
+    with naming(source.name, "read"), source.path.open("rb") as file:
+        records = unfold(file)
+        blocks = iter(lambda: b"".join(islice(records, 32)), b"")
+        return replace(source, path=_write_copy(source.name, blocks, folder, runtime))
+
+
+def _write_copy(name: str, blocks: Iterator[bytes], folder: Path, runtime: Runtime) -> Path:
+    runtime.progress.begin(f"Copying {name}", unit="bytes")
+    with naming(folder, "write in"):
+        descriptor, copy = tempfile.mkstemp(".txt", dir=folder.absolute())
+    # Unbuffered, so that closing has nothing left to fail at and blame on the input.
+    with os.fdopen(descriptor, "wb", buffering=0) as output:
+        open_line = 0
+        for block in blocks:
             runtime.comm.check()
+            runtime.progress.advance(len(block))
             last_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
             open_line = open_line + len(block) if last_end < 0 else len(block) - last_end - 1
             if open_line > MAX_LINE:  # Before an endless line fills the disk.
                 raise StreamkmError(f"{name}: {TOO_LONG}")
             with naming(copy, "write"):
-                _write_all(output, block)
-            if _is_stream(path):
-                checksum.update(block)
-            runtime.progress.advance(len(block))
-    identity = {"sha256": checksum.hexdigest()} if _is_stream(path) else _stamp(path)
-    facts = {"compression": compression} if compression else {}
-    if encoding not in _PLAIN_ENCODINGS:
-        facts["encoding"] = encoding
-    return Source(name, Path(copy).absolute(), identity, facts)
+                while block:
+                    block = block[output.write(block) :]
+    return Path(copy)
 
 
-def _write_all(output: BinaryIO, block: bytes) -> None:
-    while block:
-        block = block[output.write(block) :]
+def _checksum(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
 
 
 def _is_stream(path: Path) -> bool:
@@ -100,19 +123,17 @@ def _stamp(path: Path) -> dict[str, Any]:
 def _opened(name: str, path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
     """The input's bytes, unpacked, and the name of its compression."""
     with naming(name, "read"), ExitStack() as stack:
-        own = path != STANDARD_INPUT
-        file = stack.enter_context(open(path if own else sys.stdin.fileno(), "rb", closefd=own))
+        file: Any = (
+            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+        )
         start = file.peek(4)
         found = [kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic)]
         if found:
-            yield stack.enter_context(pa.CompressedInputStream(file, found[0])), found[0]
-        else:
-            yield file, None
+            file = stack.enter_context(pa.CompressedInputStream(file, found[0]))
+        yield file, found[0] if found else None
 
 
 def _encoding(name: str, head: bytes, given: str | None) -> str:
-    if not head:
-        raise StreamkmError(f"{name} is empty.")
     if given is None:
         # Half a character at the end would rule the true encoding out.
         while len(head) > _ENCODING_SAMPLE // 2 and len(head) % 4 == 0 and head[-1] >= 0x80:

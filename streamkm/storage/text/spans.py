@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
 from streamkm.base.arrays import Array
 
@@ -61,7 +62,7 @@ def matches(strings: pa.Array, pattern: str) -> Array:
     return values_of(found, bool)
 
 
-def values_of(array: pa.Array, dtype: type) -> Array:
+def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
     """A fresh Arrow array's buffer of values. Arrow's own conversions import pandas."""
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array))
 

@@ -17,10 +17,11 @@ from streamkm.base.sizes import KIB, MIB
 from streamkm.base.table import Table
 from streamkm.storage.text.columns import settle_id_width
 from streamkm.storage.text.dialect import Dialect
-from streamkm.storage.text.faults import Fault
+from streamkm.storage.text.faults import Fault, NoRows
 from streamkm.storage.text.libsvm import parse_entries
 from streamkm.storage.text.lines import Lines
 from streamkm.storage.text.pieces import TextFile
+from streamkm.storage.text.preamble import Preamble
 from streamkm.storage.text.rows import find_rows, parse_ids, parse_rows, split_rows
 from streamkm.storage.text.sniffing import Findings, sniff
 from streamkm.storage.text.source import Source, prepare
@@ -64,7 +65,12 @@ def _read_head(file: TextFile, reading: Reading) -> tuple[Findings, int, range |
     """The findings, the offset of the first row, and the extent of what may be a count line."""
     extent = file.head(reading.skip_lines or 0)
     with file.lines(extent) as head:
-        findings = sniff(head, reading)
+        try:
+            findings = sniff(head, reading)
+        except NoRows:
+            if (extent.stop or file.size) < file.size:
+                raise
+            return Findings(Dialect(), Preamble(0), {}), file.size, None
     offsets, line = extent.start + head.starts, findings.preamble.count_line
     count_line = None if line is None else range(offsets[line], offsets[line + 1])
     return findings, int(offsets[findings.preamble.first_row]), count_line
@@ -130,7 +136,9 @@ class TextTable(Table):
         if passed := sum(piece.other_lines for piece in pieces):
             facts["comments and empty lines among the rows"] = str(passed)
         self.cuts = self._edges[:-1].tolist()
-        self.id_width = settle_id_width(max(piece.id_width for piece in pieces), reading, facts)
+        self.id_width = settle_id_width(
+            max((piece.id_width for piece in pieces), default=0), reading, facts
+        )
         self._columns = list(self._dialect.columns)
         if names := findings.preamble.names:
             self.column_names = [names[at] for at in self._columns]

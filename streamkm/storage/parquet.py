@@ -1,0 +1,148 @@
+"""Parquet: rows from one list column of vectors, or from numeric columns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamkm.base.arrays import Array, row_type
+from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.reading import Reading, pick_columns
+from streamkm.base.table import Table
+from streamkm.storage.parquet_layout import find_layout, item_type
+from streamkm.storage.row_groups import RowGroups, Stream
+from streamkm.storage.text.columns import settle_id_width
+from streamkm.storage.text.spans import fixed_width, values_of
+
+
+def open_parquet(path: Path, reading: Reading) -> Table:
+    with _reading(path):
+        return ParquetTable(path, reading)
+
+
+class ParquetTable(Table):
+    decoded = True
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.name, self._groups = str(path), RowGroups(path)
+        status, schema = path.stat(), self._groups.schema
+        stamp = {"size": status.st_size, "mtime_ns": status.st_mtime_ns}
+        self._identity = stamp | {"reading": reading.given()}
+        self._layout = layout = find_layout(self.name, schema, reading)
+        self.dtype = self._row_type()
+        self._width = self._vector_width() if layout.listed else len(layout.values)
+        self.shape = (self._groups.rows, self._width)
+        self.column_names = None if layout.listed else layout.values
+        row_bytes = self._width * self.dtype.itemsize
+        self._values = Stream(self._groups, layout.values, row_bytes)
+        self.cuts = self._values.cuts()
+        self._picked = None  # Of a vector's numbers.
+        if layout.within is not None and self._width:
+            self._picked = pick_columns(layout.within, self._width)
+            self.shape = (self._groups.rows, len(self._picked))
+        self.facts = facts = {"format": "Parquet"} | layout.facts
+        if layout.ids is not None:
+            lengths = (pc.binary_length(_as_ids(ids)) for ids in self._groups.scan(layout.ids))
+            longest = max((values_of(part, np.int32).max(initial=1) for part in lengths), default=1)
+            self.id_width = settle_id_width(int(longest), reading, facts)
+            self._ids = Stream(self._groups, [layout.ids], row_bytes)
+
+    def identity(self) -> dict[str, Any]:
+        return self._identity
+
+    def read(self, start: int, stop: int) -> Array:
+        rows, done = np.empty((stop - start, self._width), self.dtype), 0
+        with _reading(self.name):
+            for batch in self._values.read(start, stop):
+                into = rows[done : done + len(batch)]
+                if self._layout.listed:
+                    self._copy_vectors(batch.column(0), into, start + done)
+                else:
+                    columns = [self._numbers(batch.column(name)) for name in self._layout.values]
+                    _interleave(columns, into)
+                done += len(batch)
+        return rows if self._picked is None else rows.take(self._picked, axis=1)
+
+    def read_ids(self, start: int, stop: int) -> Array:
+        with _reading(self.name):
+            ids = [fixed_width(_as_ids(batch.column(0))) for batch in self._ids.read(start, stop)]
+        return np.concatenate([np.empty(0, f"S{self.id_width}"), *ids])
+
+    def _copy_vectors(self, vectors: pa.Array, into: Array, first_row: int) -> None:
+        """A null or empty list is a missing vector."""
+        lengths = _lengths(vectors)
+        if len(wrong := np.flatnonzero((lengths != self._width) & (lengths > 0))):
+            raise StreamkmError(
+                f"{self.name}, row {first_row + wrong[0] + 1}: {self._layout.values[0]!r} has "
+                f"{lengths[wrong[0]]} numbers, but the first vector has {self._width}."
+            )
+        values = self._numbers(vectors.flatten()).reshape(-1, self._width)
+        if len(values) == len(into):
+            into[:] = values
+        else:
+            into[lengths == 0], into[lengths > 0] = np.nan, values
+
+    def _numbers(self, array: pa.Array) -> Array:
+        array = array.cast(pa.from_numpy_dtype(self.dtype), safe=False)
+        values = values_of(array, self.dtype)
+        return np.where(_is_null(array), np.nan, values) if array.null_count else values
+
+    def _row_type(self) -> np.dtype[Any]:
+        stored = {item_type(self._groups.schema.field(name).type) for name in self._layout.values}
+        dtype = row_type(np.result_type(*map(_numpy_type, stored)))
+        needs_nan = dtype.kind != "f" and self._groups.may_have_nulls(self._layout.values)
+        return np.dtype("float32") if needs_nan else dtype
+
+    def _vector_width(self) -> int:
+        name = self._layout.values[0]
+        if pa.types.is_fixed_size_list(kind := self._groups.schema.field(name).type):
+            return kind.list_size
+        for vectors in self._groups.scan(name, batch_rows=64):
+            if (lengths := _lengths(vectors)).any():
+                return int(lengths[lengths > 0][0])
+        if self._groups.rows:
+            raise StreamkmError(f"Every list in {name!r} of {self.name} is empty.")
+        return 0
+
+
+@contextmanager
+def _reading(name: Path | str) -> Iterator[None]:
+    with naming(name, "read"):
+        try:
+            yield
+        except pa.ArrowException as error:
+            cause = str(error).splitlines()[0].rstrip(".")
+            raise StreamkmError(f"Cannot read {name} as Parquet: {cause}.") from error
+
+
+def _numpy_type(kind: pa.DataType) -> np.dtype[Any]:
+    if pa.types.is_floating(kind):
+        return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_integer(kind):
+        return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+    return np.dtype("uint8" if pa.types.is_boolean(kind) else "float64")
+
+
+def _is_null(array: pa.Array) -> Array:
+    return values_of(array.is_null().cast(pa.uint8()), bool)
+
+
+def _lengths(vectors: pa.Array) -> Array:
+    lengths = values_of(pc.list_value_length(vectors).cast(pa.int64()), np.int64)
+    return np.where(_is_null(vectors), 0, lengths) if vectors.null_count else lengths
+
+
+def _as_ids(array: pa.Array) -> pa.Array:
+    strings = array.cast(pa.string())
+    return strings.fill_null("") if strings.null_count else strings
+
+
+def _interleave(columns: list[Array], into: Array) -> None:
+    """Columns to rows, by blocks that stay in the cache."""
+    step = max(2**17 // into[:1].nbytes, 512)
+    for at in range(0, len(into), step):
+        into[at : at + step] = np.array([column[at : at + step] for column in columns]).T
