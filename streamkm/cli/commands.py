@@ -1,21 +1,12 @@
-"""Each command is a few lines around one library call."""
-
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any
+"""The list of commands."""
 
 import click
 
-import streamkm
-from streamkm.base.progress import Progress
-from streamkm.base.reading import Reading
-from streamkm.base.settings import Computing, Predicting, Resources, Saving, Settings, Storing
-from streamkm.cli import options
-from streamkm.cli.options import PATH, flags_of
-from streamkm.cli.printing import show
+from streamkm.cli.making import cluster, convert, predict
+from streamkm.cli.psc import psc
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(commands=[convert, cluster, predict, psc], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="streamkm")
 def commands() -> None:
     """k-means for data larger than memory.
@@ -23,70 +14,3 @@ def commands() -> None:
     Each command runs alone, on all cores, or under mpiexec. After an interruption, the same
     command resumes.
     """
-
-
-def _showing(quiet: bool) -> AbstractContextManager[Progress]:
-    from streamkm.cli.display import showing
-
-    return showing(quiet)
-
-
-def _show_run(run: "streamkm.Run", as_json: bool) -> None:
-    figures = run.summary()
-    if not as_json:
-        figures["seconds"] = round(figures.pop("timings").get("total", 0.0), 2) or None
-        figures["skipped"] = figures["skipped"] or None
-    show(figures, as_json)
-
-
-@commands.command()
-@options.inputs
-@click.argument("store", type=PATH)
-@flags_of(Storing, Reading, Resources, Saving)
-@options.as_json
-@options.quiet
-def convert(inputs: tuple[Path, ...], store: Path, as_json: bool, quiet: bool, **flags: Any) -> None:
-    """Write rows to a STORE (.zarr or .h5), which is quick to read again and again."""
-    with _showing(quiet) as progress:
-        done = streamkm.convert(inputs, store, progress=progress, **flags)
-    rows, columns = done.shape
-    counts = {"rows": rows, "columns": columns, "missing cells": done.missing_cells}
-    show({"output": str(store), **counts, **done.facts}, as_json)
-
-
-@commands.command()
-@options.inputs
-@click.option(
-    "-k",
-    required=True,
-    callback=options.whole_numbers,
-    metavar="K",
-    help="Clusters; or several numbers, as in 8,16,32, to choose from by silhouette.",
-)
-@options.output("The run to write: NAME.zarr or NAME.h5.")
-@flags_of(Settings, Reading, Resources, Computing, Saving)
-@options.as_json
-@options.quiet
-def cluster(
-    inputs: tuple[Path, ...], k: list[int], output: Path, as_json: bool, quiet: bool, **flags: Any
-) -> None:
-    """Cluster the rows of a store, a file or a folder of shards."""
-    with _showing(quiet) as progress:
-        run = streamkm.cluster(inputs, k, output, progress=progress, **flags)
-    _show_run(run, as_json)
-
-
-@commands.command()
-@click.argument("run", type=PATH)
-@options.inputs
-@options.output("The run to write: NAME.zarr or NAME.h5.")
-@flags_of(Predicting, Reading, Resources, Computing, Saving)
-@options.as_json
-@options.quiet
-def predict(
-    run: Path, inputs: tuple[Path, ...], output: Path, as_json: bool, quiet: bool, **flags: Any
-) -> None:
-    """Label other rows with the centers and normalization of a RUN."""
-    with _showing(quiet) as progress:
-        predicted = streamkm.predict(run, inputs, output, progress=progress, **flags)
-    _show_run(predicted, as_json)

@@ -1,6 +1,7 @@
 """Flags, made from the same fields that define Python's keywords."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from streamkm.base.options import Options, flag
+from streamkm.base.progress import Progress
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
@@ -36,6 +38,12 @@ def whole_numbers(_context: click.Context, _flag: click.Parameter, text: str) ->
         return [int(part) for part in text.split(",")]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a number, or a list like 8,16,32.") from None
+
+
+def showing(quiet: bool) -> AbstractContextManager[Progress]:
+    from streamkm.cli import display  # Late, to keep `--help` quick.
+
+    return display.showing(quiet)
 
 
 def output(text: str) -> Callable[[Command], Command]:

@@ -106,6 +106,17 @@ class Dataset:
         labels, squared = zip(*parts, strict=True)
         return np.concatenate(labels), np.concatenate(squared)
 
+    def distances_to(self, centers: Array) -> Array:
+        """For each of this rank's rows, the squared distance to the nearest center."""
+        squared, ranker = self.engine.squared, self.engine.ranker(centers, 1)
+
+        def measure(block: Block) -> None:
+            squared[block.rows] = ranker(block, None)[1][:, 0]
+            self.blocks.scratch.release(squared[block.rows])
+
+        self.map(measure)
+        return squared
+
     def largest(self, count: int, score: Callable[[slice], Array]) -> tuple[Array, Array]:
         """The indices and scores of up to `count` rows, from the top; the first row wins a tie.
 
@@ -152,6 +163,12 @@ class Dataset:
             return self._comm.once(lambda: work(self._like(stored, weights, self._quiet(workers))))
         finally:
             workers.close()
+
+    def of_points(self, points: Array) -> "Dataset":
+        """Some points in the normalized space, as a dataset to look for neighbours in."""
+        traits = replace(self.traits, normalization=Normalization())
+        blocks = Blocks.over(points, self.runtime, self.blocks.scratch, traits.k)
+        return Dataset(blocks, self.runtime, traits)
 
     def _gathered(self) -> tuple[Array, Array | None]:
         """All rows on the first rank, and none on the others."""

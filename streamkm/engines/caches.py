@@ -7,10 +7,10 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, RowSource
 from streamkm.base.sizes import KIB
-from streamkm.engines.arrange import aligned, round_up
-from streamkm.kernels.codes import OVERRUN, PANEL, Codes, Frame
+from streamkm.engines.layout import aligned, round_up
+from streamkm.kernels.codes import FIGURES, OVERRUN, PANEL, Codes, Frame
 
-TILE_BYTES = 256 * KIB  # Of codes: half of a small L2 cache.
+TILE_BYTES = 384 * KIB  # Of codes: most of a small L2 cache.
 MOST_GROUPS = 256
 LARGEST_GROUP = 2048  # A key gives up 11 bits to its place in the group.
 
@@ -28,16 +28,16 @@ def group_size(k: int, width: int, most: int = MOST_GROUPS) -> int:
 class BoundsCache:
     """Bounds take at most half of the free memory, with fewer groups if need be."""
 
-    def __init__(self, rows: RowSource, tile: int) -> None:
-        self._rows, self._tile = rows, tile
+    def __init__(self, rows: RowSource) -> None:
+        self._rows = rows
 
-    def allocate(self, k: int) -> None:
+    def allocate(self, k: int, tile: int) -> None:
         rows, self._all = self._rows, np.empty(0)  # The old bounds' memory is free for the new.
         affordable = rows.scratch.free // (8 * rows.count + 1) - 1
         self.group_size = group_size(k, rows.width, min(affordable, MOST_GROUPS))
         self._shapes = []
         for span in rows.spans:
-            tiles = -((span.start - span.stop) // self._tile)
+            tiles = -((span.start - span.stop) // tile)
             length = round_up(-((span.start - span.stop) // tiles), 8)
             self._shapes.append((tiles, 1 + -(-k // self.group_size), length))
         self._starts = [0, *accumulate(a * b * c for a, b, c in self._shapes)]
@@ -52,20 +52,21 @@ class CodesCache:
     """Codes are quick to make again, so they get only the memory that the rows leave."""
 
     def __init__(self, rows: RowSource, frame: Frame) -> None:
-        self._rows, self._pitch = rows, frame.pitch
+        self._rows, self._pitch, self.frame = rows, frame.pitch, frame
+        self._figures = FIGURES if frame.coarse else 2
         self._kept: list[Codes] = []
         self._filled: set[int] = set()
 
     def allocate(self) -> None:
         rows, pitch = self._rows, self._pitch
         room = (rows.scratch.free - rows.cache_bytes) * 3 // 4
-        spans = [span for span in rows.spans if span.stop * (2 * pitch + 8) <= room]
+        spans = [span for span in rows.spans if span.stop * (2 * pitch + 4 * self._figures) <= room]
         if spans and rows.revisited and not self._kept:
             gap = 2 * OVERRUN  # A whole cache line.
             values = rows.scratch.array(spans[-1].stop * pitch + gap * len(spans), np.int16)
-            steps, norms = (rows.scratch.array(spans[-1].stop, np.float32) for _ in range(2))
+            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32).reshape(-1, self._figures)
             self._kept = [
-                Codes(values[span.start * pitch + gap * number :], steps[span], norms[span])
+                Codes(values[span.start * pitch + gap * number :], figures[span])
                 for number, span in enumerate(spans)
             ]
 
@@ -73,7 +74,7 @@ class CodesCache:
         """The block's codes and True; or where to make them, all or `room` at a time, and False."""
         if block.number >= len(self._kept):
             values = aligned((room * self._pitch + OVERRUN,), np.int16)
-            return Codes(values, *np.zeros((2, room), np.float32)), False
+            return Codes(values, np.zeros((room, self._figures), np.float32)), False
         encoded = block.number in self._filled
         self._filled.add(block.number)
         return self._kept[block.number], encoded

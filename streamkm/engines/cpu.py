@@ -1,6 +1,7 @@
-"""The vector engine: bounds, then a 16-bit screen, then the definition for what is left."""
+"""The vector engine: bounds, then a screen in integers, then the definition for what is left."""
 
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,78 +10,89 @@ from streamkm.base.engine import Block, Engine, Ranker, RowSource, Tally
 from streamkm.base.geometry import padded
 from streamkm.base.sizes import MIB
 from streamkm.base.sums import Grid
-from streamkm.engines.arrange import aligned, group_nearby, make_frame, pack, round_up
-from streamkm.engines.caches import (
-    LARGEST_GROUP,
-    BoundsCache,
-    CodesCache,
-    tile_length,
-)
+from streamkm.engines.caches import LARGEST_GROUP, BoundsCache, CodesCache, tile_length
+from streamkm.engines.frames import coarse_pays, make_frame
+from streamkm.engines.grouping import group_alike, make_groups
+from streamkm.engines.layout import pack, round_up, spare_rows
 from streamkm.kernels.assign import Groups, Tile, assign
-from streamkm.kernels.codes import BATCH, PANEL, Panels
+from streamkm.kernels.codes import BATCH, PANEL, Frame, Panels
 from streamkm.kernels.lists import LIST_PADDING
 from streamkm.kernels.rank import rank
 from streamkm.kernels.rows import add_alignments, describe
 from streamkm.kernels.sums import tally
 
 TALLY_BYTES = 16 * MIB  # For a rank's threads together; one tally is kept in any case.
+TYPICALLY_SCREENED = 0.2  # The share of pairs that the bounds leave, over a whole run.
 NOTHING = np.empty(0)
+
+
+class _Targets(NamedTuple):
+    panels: Panels
+    groups: Groups
 
 
 class CpuEngine(Engine):
     def __init__(self, rows: RowSource, grid: Grid, probe: Array) -> None:
         super().__init__(rows, grid, probe)
-        self._frame = make_frame(probe)
+        self._probe = probe
+        self._codes = CodesCache(rows, make_frame(probe, coarse=False))
+        self._bounds = BoundsCache(rows)
         self._centers = np.empty((0, rows.width))
-        self._codes = CodesCache(rows, self._frame)
-        self._bounds = BoundsCache(rows, tile_length(self._frame))
+        self._bounds_failed = False
 
     def assign(self, centers: Array, measure: bool) -> Tally:
         # The order of the allocations is that of their claims on memory.
         labels, squared = self.labels, self.squared if measure else NOTHING
-        fresh = len(centers) != len(self._centers)
-        if fresh:
+        first = len(centers) != len(self._centers)
+        if first:
             self._start_over(centers)
-        panels = pack(self._frame, centers, self._order)
-        groups = _groups(self._order, self._bounds.group_size, self._drift(centers))
+        drift, size = self._drift(centers), self._bounds.group_size
+        fresh = first or self._bounds_failed  # Bounds that rule nothing out are no loss.
+        if fresh:
+            self._order = group_alike(centers, drift, size)
+        order = self._order
+        targets = _Targets(pack(self._frame, centers, order), make_groups(order, size, drift))
         idle: SimpleQueue[Tally] = SimpleQueue()
         for part in self._tallies:
             part.ledgers[:] = 0
             idle.put(part)
 
-        def assign_block(block: Block) -> None:
+        def assign_block(block: Block) -> int:
             own, bounds = labels[block.rows], self._bounds[block.number]
-            before = np.full(len(own) + 8, -1, np.int32)
-            if not fresh:
-                before[:-8] = own
-            self._label(block, panels, groups, own, bounds, fresh)
+            before = np.empty(len(own) + 8, np.int32)
+            before[:-8] = -1 if first else own
+            visits = self._label(block, targets, own, bounds, fresh)
             part = idle.get()
             try:
-                self._book(block, panels, before, own, squared[block.rows], part)
+                self._book(block, targets, before, own, squared[block.rows], part)
             finally:
                 idle.put(part)
             self.rows.scratch.release(own, bounds, squared[block.rows])
+            return visits
 
-        self.rows.map(assign_block)
-        self._centers = centers
-        total = self.new_tally(len(centers))
+        visits = sum(self.rows.map(assign_block))
+        self._bounds_failed = not fresh and visits > 0.97 * len(labels) * len(targets.groups.drift)
+        self._centers, total = centers, self.new_tally(len(centers))
         for part in self._tallies:
             total.buffer += part.buffer
         return total
 
     def ranker(self, centers: Array, m: int) -> Ranker:
-        order = np.arange(len(centers))
-        panels = pack(self._frame, centers, order)
-        # With nothing to prune by, a group is as much as stays in the cache.
-        size = min(round_up(tile_length(self._frame) // 2, PANEL), LARGEST_GROUP)
-        groups = _groups(order, size, np.zeros(len(centers), np.float32))
+        if not self.rows.revisited and m == 1:
+            self._choose_codes(centers, screened=1.0)
+        self._codes.allocate()
+        frame, order, length = self._frame, np.arange(len(centers)), tile_length(self._frame)
+        # With no bounds to keep, a group is as many centers as stay in the cache beside a tile.
+        size = min(round_up(length // 4, PANEL), LARGEST_GROUP)
+        groups = make_groups(order, size, np.zeros(len(centers), np.float32))
+        targets = _Targets(pack(frame, centers, order), groups)
 
         def nearest(block: Block) -> tuple[Array, Array]:
             count = len(block.stored)
             labels, squared = np.empty(count + 8, np.int32), np.empty(count)
-            bounds = np.empty((1, 1 + len(groups.drift), tile_length(self._frame)), np.float32)
-            self._label(block, panels, groups, labels, bounds, True)
-            self._book(block, panels, labels, labels, squared, None)
+            bounds = np.empty((1, 1 + len(groups.drift), length), np.float32)
+            self._label(block, targets, labels, bounds, fresh=True)
+            self._book(block, targets, labels, labels, squared, self.new_tally(0))
             return labels[:count, None], squared[:, None]
 
         def rank_block(block: Block, limits: Array | None) -> tuple[Array, Array]:
@@ -89,64 +101,67 @@ class CpuEngine(Engine):
             labels = np.full((len(block.stored), m), -1, np.int32)
             squared = np.empty(labels.shape)
             squared[:] = np.inf if limits is None else limits[:, None]
-            values = np.empty((BATCH + 1, len(self._frame.origin)))
-            codes, encoded = self._codes.place(block, BATCH)
-            rows, cutoffs = describe(block.stored, self.rows.normalization), np.empty(BATCH, "f4")
-            rank(rows, self._frame, codes, encoded, panels, labels, squared, values, cutoffs)
-            squared[labels < 0] = np.nan
+            rows = describe(block.stored, self.rows.normalization)
+            room = spare_rows(frame, BATCH + 1), np.empty(BATCH, np.float32)
+            rank(rows, frame, *self._codes.place(block, BATCH), targets.panels, labels, squared, *room)
             return labels, squared
 
-        self._codes.allocate()
         return rank_block
 
     def align(self, block: Block, centers: Array, scores: Array) -> None:
         rows, wide = describe(block.stored, self.rows.normalization), padded(centers)
         add_alignments(rows, wide, scores, np.empty(wide.shape[1]))
 
+    @property
+    def _frame(self) -> Frame:
+        return self._codes.frame
+
+    def _choose_codes(self, centers: Array, screened: float) -> None:
+        coarse = coarse_pays(self._frame, self._probe, centers, screened)
+        if coarse != self._frame.coarse:
+            self._codes = CodesCache(self.rows, make_frame(self._probe, coarse))
+
     def _start_over(self, centers: Array) -> None:
-        k = len(centers)
         self._centers = centers
-        self._bounds.allocate(k)
+        self._choose_codes(centers, TYPICALLY_SCREENED)
+        self._bounds.allocate(len(centers), tile_length(self._frame))
         self._codes.allocate()
-        self._order = group_nearby(centers, self._bounds.group_size)
         # Threads share large tallies: with so many centers, they spend little time on them.
-        self._tallies = [self.new_tally(k)]
+        self._tallies = [self.new_tally(len(centers))]
         copies = min(TALLY_BYTES // self._tallies[0].buffer.nbytes, self.rows.threads)
-        self._tallies += [self.new_tally(k) for _ in range(copies - 1)]
+        self._tallies += [self.new_tally(len(centers)) for _ in range(copies - 1)]
 
     def _drift(self, centers: Array) -> Array:
-        """How far each center has moved, rounded up."""
+        """How far each center has moved since the last assignment, rounded up."""
         moves = centers - self._centers
-        distances = np.sqrt(np.einsum("ij,ij->i", moves, moves)) * self._frame.unit
         with np.errstate(over="ignore"):
+            distances = np.sqrt(np.einsum("ij,ij->i", moves, moves)) * self._frame.unit
             return (distances * (1 + self._frame.slack)).astype(np.float32)
 
     def _label(
-        self, block: Block, panels: Panels, groups: Groups, labels: Array, bounds: Array, fresh: bool
-    ) -> None:
-        length, frame = bounds.shape[2], self._frame
+        self, block: Block, targets: _Targets, labels: Array, bounds: Array, fresh: bool
+    ) -> int:
+        groups, length = bounds.shape[1:]
         lists = np.empty((2, length + LIST_PADDING), np.int32)
-        floats = np.empty((2, length), np.float32)
-        values = aligned((2, len(frame.origin)), np.float64)
-        tile = Tile(*lists, *floats, np.empty(len(groups.drift), np.float32), *values)
+        floats = np.empty((3, max(length, groups)), np.float32)
+        tile = Tile(*lists, *floats, *spare_rows(self._frame, 2))
         rows = describe(block.stored, self.rows.normalization)
         codes, encoded = self._codes.place(block, length)
-        assign(rows, frame, codes, encoded, panels, groups, labels, bounds, fresh, tile)
+        return assign(rows, self._frame, codes, encoded, *targets, labels, bounds, fresh, tile)
 
     def _book(
         self,
         block: Block,
-        panels: Panels,
+        targets: _Targets,
         before: Array,
         labels: Array,
         squared: Array,
-        part: Tally | None,
+        part: Tally,
     ) -> None:
-        part = part or self.new_tally(0)
         tally(
             describe(block.stored, self.rows.normalization),
             self.rows.weights[block.rows],
-            panels.exact,
+            targets.panels.exact,
             before,
             labels,
             squared,
@@ -155,12 +170,5 @@ class CpuEngine(Engine):
             part.counts,
             part.ledgers,
             np.empty(len(before) + LIST_PADDING, np.int32),
-            aligned((panels.exact.shape[1],), np.float64),
+            spare_rows(self._frame, 1)[0, : len(self._frame.origin)],
         )
-
-
-def _groups(order: Array, size: int, drift: Array) -> Groups:
-    slot_of = np.empty(len(order), np.int32)
-    slot_of[order] = np.arange(len(order))
-    largest = np.maximum.reduceat(drift[order], np.arange(0, len(order), size))
-    return Groups(size, (1 << (size - 1).bit_length()) - 1, slot_of, drift, largest)

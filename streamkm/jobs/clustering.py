@@ -1,18 +1,15 @@
 """`cluster`: the main job."""
 
-import math
 import operator
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamkm.base.engine import EngineFactory
 from streamkm.base.errors import StreamkmError
 from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress

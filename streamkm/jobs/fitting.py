@@ -1,7 +1,6 @@
 """Initialization and Lloyd's iterations, with checkpoints and progress around them."""
 
 import math
-import time
 from dataclasses import replace
 
 from streamkm.base.settings import Settings

@@ -1,6 +1,6 @@
 """From what the user gave to a dataset that is ready for k-means."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 

@@ -15,31 +15,30 @@ from numpy import float32, int32
 from streamkm.base.arrays import Array
 from streamkm.kernels.codes import (
     BATCH,
-    PAIRS,
+    NORM,
     PANEL,
     TINY,
     Codes,
     Frame,
     Panels,
-    ceiling,
-    encode,
-    pair_key,
-    panel_keys,
+    codes_from,
+    encode_row,
 )
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.lists import append_rows, lowest_bit, pad_list
 from streamkm.kernels.rows import Rows, prefetch_row, read_row, squared_distance
+from streamkm.kernels.screen import PAIRS, ceilings, pair_keys, panel_keys
 from streamkm.kernels.vector import (
     as_bits,
     counting,
     deal,
+    gather,
     lane,
     load,
     maximum,
     minimum,
     scatter,
     splat,
-    spread,
     sqrt,
     store,
     view,
@@ -47,6 +46,7 @@ from streamkm.kernels.vector import (
 )
 
 FAR = float32(1e30)  # Lower bounds stay finite, so that they can take an infinite drift.
+HALF_PAIRS = PAIRS // 2
 NO_KEY = 0x7F7FFFFF  # The largest float32.
 
 
@@ -95,8 +95,7 @@ def assign(
     for first in range(0, rows.length, length):
         count = min(length, rows.length - first)
         own_bounds, own_labels = bounds[first // length % len(bounds)], labels[first:]
-        at = first if len(codes.steps) >= rows.length else 0
-        own_codes = Codes(codes.values[at * frame.pitch :], codes.steps[at:], codes.norms[at:])
+        own_codes = codes_from(codes, first, rows.length, frame)
 
         _loosen(own_bounds, own_labels, count, groups, fresh)
         doubtful = _list_doubtful(own_bounds, count, tile)
@@ -106,7 +105,7 @@ def assign(
             for i in range(doubtful):
                 prefetch_row(rows, first + tile.listed[min(i + 4, doubtful - 1)])
                 read_row(rows, first + tile.listed[i], tile.values)
-                encode(tile.values, frame, own_codes, tile.listed[i], frame.pitch, tile.spare)
+                encode_row(tile.values, frame, own_codes, tile.listed[i], tile.spare)
         _tighten(frame, own_codes, panels, groups, own_labels, own_bounds[0], doubtful, fresh, tile)
         for group in range(len(groups.drift)):
             visits += _screen(
@@ -129,7 +128,7 @@ def _loosen(bounds: Array, labels: Array, count: int, groups: Groups, fresh: boo
         else:
             # Past `count`, and for skipped rows, any center will do.
             own = minimum(maximum(load(labels, row, 8), 0), len(groups.center_drift) - 1)
-            drift = spread(groups.center_drift, own, 0, 1, 1)
+            drift = gather(groups.center_drift, own)
             store(upper, row, (load(upper, row, 8) + drift) * (1 + 2.0**-22))
     for row in range(count, count + -count % 8):
         upper[row] = np.nan  # No comparison holds, so the row is never in doubt.
@@ -143,12 +142,13 @@ def _loosen(bounds: Array, labels: Array, count: int, groups: Groups, fresh: boo
 @inline
 def _list_doubtful(bounds: Array, count: int, tile: Tile) -> int:
     """List the rows for which some group is not ruled out; return their number."""
-    for row in range(0, count, 8):
-        store(tile.nearest, row, load(bounds[1], row, 8))
-    for group in range(2, len(bounds)):
+    tile.nearest[:] = FAR
+    for group in range(1, len(bounds)):
         lower = bounds[group]
         for row in range(0, count, 8):
-            store(tile.nearest, row, minimum(load(lower, row, 8), load(tile.nearest, row, 8)))
+            # As integers, since LLVM would turn the floats' minimum into a slow masked store.
+            pair = view(load(lower, row, 8), int32), view(load(tile.nearest, row, 8), int32)
+            store(tile.nearest, row, minimum(pair[0], pair[1]))
     return _list_open(tile.nearest, bounds[0], count, tile.listed)
 
 
@@ -173,17 +173,20 @@ def _tighten(
     tile: Tile,
 ) -> None:
     """Screen each listed row against its own center, which is the one to beat."""
-    for i in range(doubtful):
-        row = tile.listed[i]
-        if fresh:
+    if fresh:
+        for row in range(doubtful):
             tile.slots[row], tile.keys[row] = -1, np.inf
-            if np.isnan(codes.norms[row]):
+            if np.isnan(codes.figures[row, NORM]):
                 labels[row], upper[row] = -1, np.nan
-        else:
-            slot = groups.slot_of[labels[row]]
-            key = pair_key(frame, codes, row, panels, slot)
-            tile.slots[row], tile.keys[row] = slot, key
-            upper[row] = min(upper[row], ceiling(frame, key, codes, row, panels, slot))
+        return
+    pad_list(tile.listed, doubtful)
+    for i in range(0, doubtful, BATCH):
+        batch = load(tile.listed, i, BATCH)
+        slots = gather(groups.slot_of, gather(labels, batch))
+        keys, tops = pair_keys(frame, codes, batch, panels, slots)
+        scatter(tile.slots, batch, slots)
+        scatter(tile.keys, batch, keys)
+        scatter(upper, batch, tops)
 
 
 @inline
@@ -203,18 +206,21 @@ def _screen(
     found = _list_open(lower, upper, count, tile.listed)
     pad_list(tile.listed, found)
     base = group * groups.size
-    end = min(base + groups.size, len(panels.norms))
+    end = min(base + groups.size, len(panels.center_at))
     for i in range(0, found, BATCH):
         batch = load(tile.listed, i, BATCH)
         best, second = _two_least(frame, codes, batch, panels, base, end, mask)
         slots = (best & mask) + base
-        is_own = slots == spread(tile.slots, batch, 0, 1, 1)
-        scatter(lower, batch, 0, _floor(where(is_own, second, best), mask))
+        is_own = slots == gather(tile.slots, batch)
+        scatter(lower, batch, _floor(where(is_own, second, best), mask))
 
         highest = view(best | mask, float32)
-        beaten = as_bits(highest < spread(tile.keys, batch, 0, 1, 1)) & ~as_bits(is_own)
+        beaten = as_bits(highest < gather(tile.keys, batch)) & ~as_bits(is_own)
         beaten &= (1 << min(found - i, BATCH)) - 1
+        if not beaten:
+            continue
         runner_up, lowest = _floor(second, mask), view(best & ~mask, float32)
+        tops = ceilings(frame, highest, codes, batch, panels, slots)
         while beaten:
             at = lowest_bit(beaten)
             beaten &= beaten - 1
@@ -224,7 +230,7 @@ def _screen(
                 # The old center is now one of the others in its group.
                 old = 1 + np.uint32(tile.slots[row]) // np.uint32(groups.size)
                 bounds[old, row] = min(bounds[old, row], np.sqrt(max(tile.keys[row], float32(0))))
-            upper[row] = ceiling(frame, lane(highest, at), codes, row, panels, slot)
+            upper[row] = lane(tops, at)
             tile.slots[row], tile.keys[row] = slot, lane(lowest, at)
             labels[row] = panels.center_at[slot]
     return found
@@ -239,21 +245,12 @@ def _two_least(
     Floats order like their bits, except that negative ones reverse; those all bound by zero.
     """
     places = counting(PAIRS) & (PANEL - 1)
-    best = view(panel_keys(frame, codes, batch, panels, base // PANEL), int32) & ~mask | places
-    if end - base == PANEL:
-        left, right = deal(best, 4)
-        return _fold_four(minimum(left, right), maximum(left, right))
-    second = splat(int32(NO_KEY), PAIRS)
-    for slot in range(base + PANEL, end, PANEL):
+    best = second = splat(int32(NO_KEY), HALF_PAIRS)
+    for slot in range(base, end, PANEL):
         keys = view(panel_keys(frame, codes, batch, panels, slot // PANEL), int32)
-        keys = keys & ~mask | (places + (slot - base))
-        best, second = minimum(best, keys), minimum(second, maximum(best, keys))
-    (a, b), (c, d) = deal(best, 4), deal(second, 4)
-    return _fold_four(minimum(a, b), minimum(maximum(a, b), minimum(c, d)))
-
-
-@inline
-def _fold_four(best: Any, second: Any) -> tuple[Any, Any]:
+        a, b = deal(keys & ~mask | (places + (slot - base)), 4)
+        low = minimum(a, b)
+        best, second = minimum(best, low), minimum(minimum(second, maximum(a, b)), maximum(best, low))
     half_best, half_second = _fold(best, second)
     return _fold(half_best, half_second)
 
@@ -275,7 +272,7 @@ def _settle(
     frame: Frame, codes: Codes, panels: Panels, groups: Groups, bounds: Array, row: int, tile: Tile
 ) -> int:
     """The nearest center of the row in `tile.values`, by the definition. Renews its bounds."""
-    width, own = len(frame.origin), tile.slots[row]
+    width, own, last = len(frame.origin), tile.slots[row], len(panels.exact) - 1
     winner = panels.center_at[own]
     least = squared_distance(tile.values, panels.exact, winner, width)
     own_floor, upper = _bracket(least, frame)
@@ -286,8 +283,12 @@ def _settle(
         if bounds[1 + group, row] > upper:
             continue
         first = second = FAR
-        for slot in range(group * groups.size, min((group + 1) * groups.size, len(panels.exact))):
-            floor = np.sqrt(max(pair_key(frame, codes, row, panels, slot), float32(0)))
+        for slot in range(group * groups.size, min((group + 1) * groups.size, last + 1)):
+            if slot % BATCH == 0:
+                slots = minimum(counting(BATCH) + slot, last)
+                keys, _ = pair_keys(frame, codes, splat(int32(row), BATCH), panels, slots)
+                store(tile.keys, 0, sqrt(maximum(keys, 0)))
+            floor = tile.keys[slot % BATCH]
             if slot == own:
                 floor = own_floor
             elif floor <= upper:

@@ -1,171 +1,188 @@
-"""The screen: bounds on squared distances from 16-bit dot products.
+"""Rows and centers as short integers, whose dot products are cheap and nearly right.
 
-Let x and c be a row and a center, less a common origin and scaled to a typical length of one.
-Each is stored as integers p = x / s + e, with a step s that makes ‖x / s‖ = REACH and |eⱼ| ≤ ½.
-So ‖e‖ ≤ E = √d / 2, no sum overflows int32, and by Cauchy and Schwarz
+Let x be a row or a center, less a common origin and scaled so that typical ones have length one.
+Its code is p = x / s + e, for a step s and a rounding error e with |eⱼ| ≤ ½. For a row and a
+center, by Cauchy and Schwarz,
 
-    |x·c / (sₓ s꜀) − p·q| ≤ 2 REACH E + E² = margin.
+    |x·c / (sₓ s꜀) − p·q| ≤ ‖eₓ‖ ‖c / s꜀‖ + ‖p‖ ‖e꜀‖ = margin.
 
-A *key* is ‖x‖² + ‖c‖² − 2 sₓ s꜀ (p·q + margin), a lower bound on ‖x − c‖². In float32 its
-roundings come to under 11 × 2⁻²⁴ (‖x‖² + ‖c‖²). The squared norms are stored less a share SLACK
-= 2⁻¹⁹, which covers those, a later square root, and the float64 roundings of the definition. They
-are also stored less TINY, which covers underflow. Adding all that back twice bounds from above.
+16-bit codes all have ‖x / s‖ = REACH, so no sum overflows int32, and with ‖e‖ ≤ √d / 2 one margin
+serves every pair. 8-bit codes are twice as quick and far coarser, so each keeps its own ‖e‖.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, int16, int32, int64
+from numpy import float32, int8, int16, int32, int64
 
 from streamkm.base.arrays import Array
-from streamkm.kernels.compiler import FEATURES, inline, kernel
-from streamkm.kernels.rows import add_lanes, dot
+from streamkm.kernels.compiler import inline, kernel
+from streamkm.kernels.rows import add_lanes, dot, largest_lane
 from streamkm.kernels.vector import (
+    add_byte_products,
     convert,
     deal,
     load,
+    maximum,
     multiply_add,
-    pair_products,
     splat,
-    spread,
     store,
     tile,
     view,
 )
+from streamkm.kernels.vector.products import HAS_VNNI, REGISTER_BYTES
 
 REACH = 32_000
-SLACK = 2.0**-19
+SLACK = 2.0**-19  # See `screen`.
 TINY = 1e-30
 WILD = 1e34  # Past this squared norm float32 could overflow, so the screen rules nothing out.
 NEVER = float32(3e38)  # The squared norm of the centers that pad the last panel.
+ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, which is then in the low bits.
 
-# One step multiplies DEPTH columns of BATCH rows by those of a panel of centers, in a register a
-# row. A narrow panel lets bounds skip more, and a long batch hides the latency.
+# Codes are handled as int16 words of one or two columns. One step multiplies DEPTH words of BATCH
+# rows by those of a panel of centers, in a register for each row. A narrow panel lets bounds skip
+# more, and a long batch hides the latency.
 BATCH = 8
 PANEL = 8
-DEPTH = 4 if "+avx512bw" in FEATURES else 2
-PAIRS = BATCH * PANEL
-STEP = PANEL * DEPTH
-PRODUCTS = PAIRS * DEPTH // 2
-OVERRUN = 16  # Codes are read and written this many at a time, so arrays of them end in padding.
+STEP = REGISTER_BYTES // 2
+DEPTH = STEP // PANEL
+OVERRUN = 16  # Words are read and written this many at a time, so arrays of them end in padding.
+
+# The instruction for bytes wants one side unsigned, so rows' codes carry an offset. Its share is
+# taken off at the start of each run of words. Without VNNI, half of a run's columns add up in one
+# int16. Limits on those columns' norms keep that sum within (126 + 2) × (253 + 2) < 2¹⁵.
+RUN = 8 * DEPTH if HAS_VNNI else 16
+PARTIAL = int32 if HAS_VNNI else int16
+PARTIALS = STEP // 2 if HAS_VNNI else STEP
+OFFSET = 128 if HAS_VNNI else 64
+ROW_LIMITS = (127.0, np.inf, OFFSET) if HAS_VNNI else (63.0, 126.0, OFFSET)
+CENTER_LIMITS = (127.0, np.inf, 0) if HAS_VNNI else (127.0, 253.0, 0)
+
+# What is kept beside a code: s; ‖x‖², which is negative if wild and NaN if incomplete; and for
+# 8 bits, bounds on ‖e‖ and on both ‖p‖ and ‖x / s‖.
+SCALE, NORM, ERROR, SIZE = range(FIGURES := 4)
 
 
 class Frame(NamedTuple):
     origin: Array  # (padded d,)
     unit: float  # A power of two, by which rows are multiplied.
-    pitch: int  # Codes from one row to the next: d, padded to DEPTH.
-    margin: int
+    coarse: bool  # 8 bits, or else 16
+    pitch: int  # Words a row: whole steps, or whole runs if coarse.
+    margin: int  # For 16 bits, the margin; for 8 bits, a factor on it.
     slack: float
 
 
 class Codes(NamedTuple):
-    """Of some rows or centers."""
-
-    values: Array  # int16, flat
-    steps: Array  # float32
-    norms: Array  # float32, squared; negative for a wild row and NaN for an incomplete one
+    words: Array  # int16, flat
+    figures: Array  # (count, FIGURES) float32; for 16 bits, only the first two
 
 
 class Panels(NamedTuple):
     """The centers, arranged for the screen. A slot is a position in the panels."""
 
     packed: Array  # (panels, pitch / DEPTH, PANEL, DEPTH) int16
+    offsets: Array  # (panels, pitch / RUN, PARTIALS): minus the share of the rows' offset
     plain: Array  # (slots, pitch padded to OVERRUN) int16
-    steps: Array  # (slots,) times −2
-    norms: Array  # (slots,)
+    figures: Array  # (FIGURES, slots) float32, with the scale times −2
     center_at: Array  # (slots,) int32; −1 for padding
     exact: Array  # (k, padded d) float64, in the caller's order
 
 
-def margin_for(width: int) -> int:
+def pitch_for(width: int, coarse: bool) -> int:
+    words, multiple = (-(-width // 2), RUN) if coarse else (width, DEPTH)
+    return words + -words % multiple
+
+
+def margin_for(width: int, coarse: bool) -> int:
     # The 2 covers the float64 roundings in the making of the codes.
-    return math.ceil(REACH * math.sqrt(width) + width / 4) + 2
+    return 1 if coarse else math.ceil(REACH * math.sqrt(width) + width / 4) + 2
 
 
 @inline
-def encode(values: Array, frame: Frame, codes: Codes, at: int, pitch: int, spare: Array) -> None:
-    """Store the codes of the row in `values` as entry `at`."""
-    width, squares = len(frame.origin), splat(0.0, 8)
-    for j in range(0, width, 8):
-        moved = (load(values, j, 8) - load(frame.origin, j, 8)) * frame.unit
-        squares = multiply_add(moved, moved, squares)
-        store(spare, j, moved)
-    norm = add_lanes(squares)
-    length = math.sqrt(norm) if TINY * TINY < norm < WILD else 0.0
-    factor = REACH / length if length else 0.0
-    for j in range(0, width, 8):
-        # Past 2⁵² floats are whole, so this rounds, and leaves the integer in the low bits.
-        rounded = multiply_add(load(spare, j, 8), factor, 1.5 * 2.0**52)
-        store(codes.values, at * pitch + j, convert(view(rounded, int64), int16))
-    codes.steps[at] = length * (1 / REACH)
-    if norm < WILD:
-        codes.norms[at] = norm * (1 - frame.slack) - TINY
-    else:
-        codes.norms[at] = -1e38 if dot(values, values, 0, width) < np.inf else np.nan
+def codes_from(codes: Codes, first: int, count: int, frame: Frame) -> Codes:
+    """Those from row `first` on, if there is room for all `count`; else the room, to use again."""
+    at = first if len(codes.figures) >= count else 0
+    return Codes(codes.words[at * frame.pitch :], codes.figures[at:])
+
+
+@inline
+def encode_row(values: Array, frame: Frame, codes: Codes, row: int, spare: Array) -> None:
+    figures = _encode(values, frame, codes.words, row * frame.pitch, ROW_LIMITS, spare)
+    for figure in range(codes.figures.shape[1]):
+        codes.figures[row, figure] = figures[figure]
 
 
 @kernel
 def pack_centers(frame: Frame, panels: Panels, spare: Array) -> None:
-    """Fill in the rest of `panels` from `exact` and `center_at`."""
-    codes = Codes(panels.plain, panels.steps, panels.norms)
+    """Fill in the rest of `panels`, which is zero, from `exact` and `center_at`."""
     for slot in range(len(panels.center_at)):
-        center = panels.center_at[slot]
+        center, words = panels.center_at[slot], panels.plain[slot]
         if center < 0:
-            panels.steps[slot], panels.norms[slot] = 0, NEVER
+            panels.figures[NORM, slot] = NEVER
             continue
-        encode(panels.exact[center], frame, codes, slot, panels.plain.shape[1], spare)
-        panels.steps[slot] *= -2
-        start = slot // PANEL * PANEL * frame.pitch + slot % PANEL * DEPTH
+        figures = _encode(panels.exact[center], frame, words, 0, CENTER_LIMITS, spare)
+        for figure in range(FIGURES):
+            panels.figures[figure, slot] = figures[figure] * (-2 if figure == SCALE else 1)
+        place = slot // PANEL * PANEL * frame.pitch + slot % PANEL * DEPTH
         for j in range(0, frame.pitch, DEPTH):
-            run = load(panels.plain, slot * panels.plain.shape[1] + j, DEPTH)
-            store(panels.packed, start + j * PANEL, run)
+            store(panels.packed, place + j * PANEL, load(words, j, DEPTH))
 
-
-def _keep(products: Any) -> Any:
-    return products
-
-
-def _add_pairs(products: Any) -> Any:
-    even, odd = deal(products, 1)
-    return even + odd
-
-
-_one_a_pair = inline(_keep if DEPTH == 2 else _add_pairs)
+    offsets = view(splat(np.uint16(OFFSET * 257), STEP), int16)
+    for run in range(panels.offsets.size // PARTIALS):
+        share = splat(PARTIAL(0), PARTIALS)
+        for j in range(run * RUN, (run + 1) * RUN, DEPTH):
+            share = add_byte_products(share, offsets, load(panels.packed, j * PANEL, STEP))
+        store(panels.offsets, run * PARTIALS, share * -1)
 
 
 @inline
-def panel_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, panel: int) -> Any:
-    """The keys of the rows `batch` against one panel: PANEL lanes for each row in turn."""
-    starts, first = batch * frame.pitch, panel * PANEL
-    products = splat(int32(0), PRODUCTS)
-    for j in range(0, frame.pitch, DEPTH):
-        centers = tile(load(panels.packed, first * frame.pitch + j * PANEL, STEP), BATCH)
-        products += pair_products(spread(codes.values, starts, j, DEPTH, PANEL), centers)
-    dots = convert(_one_a_pair(products) + frame.margin, float32)
-    scaled = dots * tile(load(panels.steps, first, PANEL), BATCH)
-    norms = tile(load(panels.norms, first, PANEL), BATCH)
-    partial = multiply_add(scaled, spread(codes.steps, batch, 0, 1, PANEL), norms)
-    return partial + spread(codes.norms, batch, 0, 1, PANEL)
+def _encode(
+    values: Array, frame: Frame, words: Array, start: int, limits: Any, moved: Array
+) -> tuple[float, float, float, float]:
+    """Store a code, and return its figures. `moved` is working space, zero past the row's end."""
+    width, squares = len(frame.origin), splat(0.0, 8)
+    for j in range(0, width, 8):
+        part = (load(values, j, 8) - load(frame.origin, j, 8)) * frame.unit
+        squares = multiply_add(part, part, squares)
+        store(moved, j, part)
+    norm = add_lanes(squares)
+    length = math.sqrt(norm) if TINY * TINY < norm < WILD else 0.0
+
+    if frame.coarse:
+        factor = _coarse_factor(moved, 2 * frame.pitch, limits) if length else 0.0
+        squares = splat(0.0, 8)
+        for j in range(0, 2 * frame.pitch, 8):
+            scaled = load(moved, j, 8) * factor
+            rounded = scaled + ROUNDER
+            miss = (rounded - ROUNDER) - scaled
+            squares = multiply_add(miss, miss, squares)
+            store(words, start + j // 2, convert(view(rounded, int64), int8) + limits[2])
+        # The allowance covers every rounding on the way to a margin.
+        error = 1.001 * math.sqrt(add_lanes(squares)) + 0.001 if length else 0.0
+    else:
+        factor, error = REACH / length if length else 0.0, 0.0
+        for j in range(0, width, 8):
+            rounded = multiply_add(load(moved, j, 8), factor, ROUNDER)
+            store(words, start + j, convert(view(rounded, int64), int16))
+
+    if norm < WILD:
+        norm = norm * (1 - frame.slack) - TINY
+    else:
+        norm = -1e38 if dot(values, values, 0, width) < np.inf else np.nan
+    return 1 / factor if length else 0.0, norm, error * frame.margin, length * factor + error
 
 
 @inline
-def pair_key(frame: Frame, codes: Codes, row: int, panels: Panels, slot: int) -> float:
-    """The key of one row against one center, whose zero padding cancels any overrun."""
-    start, pitch = row * frame.pitch, panels.plain.shape[1]
-    products = splat(int32(0), 8)
-    for j in range(0, pitch, OVERRUN):
-        center = load(panels.plain, slot * pitch + j, OVERRUN)
-        products += pair_products(load(codes.values, start + j, OVERRUN), center)
-    scaled = float32(add_lanes(products) + frame.margin) * panels.steps[slot]
-    return scaled * codes.steps[row] + panels.norms[slot] + codes.norms[row]
-
-
-@inline
-def ceiling(frame: Frame, key: Any, codes: Codes, row: int, panels: Panels, slot: int) -> float:
-    """An upper bound on the distance whose square is bounded below by `key`."""
-    norms = codes.norms[row] + panels.norms[slot]
-    quantized = codes.steps[row] * panels.steps[slot] * float32(-2 * frame.margin)
-    rounded = norms * float32(2 * frame.slack) + float32(5 * TINY)
-    bound = np.sqrt(max(key, float32(0)) + quantized + rounded)
-    return bound if norms > -1 else float32(np.inf)
+def _coarse_factor(moved: Array, width: int, limits: Any) -> float:
+    """The largest 1 / s that keeps each column, and each half of a run, within its limit."""
+    peaks, halves = splat(0.0, 8), splat(0.0, 8)
+    for run in range(0, width, 32):
+        sums = splat(0.0, 8)
+        for j in range(run, run + 32, 8):
+            square = load(moved, j, 8) * load(moved, j, 8)
+            peaks, sums = maximum(square, peaks), sums + square
+        low, high = deal(sums, 4)
+        even, odd = deal(low + high, 1)
+        halves = maximum(tile(even + odd, 4), halves)
+    return min(limits[0] / math.sqrt(largest_lane(peaks)), limits[1] / math.sqrt(largest_lane(halves)))

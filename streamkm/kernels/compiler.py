@@ -18,7 +18,7 @@ FEATURES: str = (
 
 # numba's cache misses a change in a callee from another file, so the name of each cache entry
 # carries a digest of all kernels. With the features in it, unlike nodes never share a file.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = f"{zlib.crc32(_SOURCES + FEATURES.encode()):08x}"
 
 # Kernels allocate nothing, so they need no reference counts.

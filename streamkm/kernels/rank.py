@@ -4,10 +4,11 @@ import numpy as np
 from numpy import float32
 
 from streamkm.base.arrays import Array
-from streamkm.kernels.codes import BATCH, PANEL, TINY, Codes, Frame, Panels, encode, panel_keys
+from streamkm.kernels.codes import BATCH, PANEL, TINY, Codes, Frame, Panels, codes_from, encode_row
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.lists import lowest_bit
 from streamkm.kernels.rows import Rows, read_row, squared_distance
+from streamkm.kernels.screen import panel_keys
 from streamkm.kernels.vector import as_bits, counting, minimum, spread
 
 
@@ -30,14 +31,13 @@ def rank(
     """
     for first in range(0, rows.length, BATCH):
         count = min(BATCH, rows.length - first)
-        at = first if len(codes.steps) >= rows.length else 0
-        own_codes = Codes(codes.values[at * frame.pitch :], codes.steps[at:], codes.norms[at:])
+        own_codes = codes_from(codes, first, rows.length, frame)
         batch, in_hand = minimum(counting(BATCH), count - 1), 0
         for i in range(BATCH):
             cutoffs[i] = _cutoff(squared[first + i, -1], frame) if i < count else np.nan
             if i < count and not encoded:
                 read_row(rows, first + i, values[i])
-                encode(values[i], frame, own_codes, i, frame.pitch, values[BATCH])
+                encode_row(values[i], frame, own_codes, i, values[BATCH])
                 in_hand |= 1 << i
 
         for panel in range(len(panels.packed)):
@@ -55,6 +55,10 @@ def rank(
                 distance = squared_distance(values[i], panels.exact, center, rows.width)
                 _insert(labels[row], squared[row], center, distance)
                 cutoffs[i] = _cutoff(squared[row, -1], frame)
+
+        for row in range(first, first + count):
+            for place in range(labels.shape[1]):
+                squared[row, place] = np.nan if labels[row, place] < 0 else squared[row, place]
 
 
 @inline

@@ -18,6 +18,7 @@ from streamkm.kernels.vector import (
     lane,
     load,
     load_at,
+    maximum,
     prefetch,
     splat,
     store,
@@ -114,6 +115,14 @@ def add_lanes(partial: Any) -> Any:
     c, d = deal(a + b, 2)
     pair = c + d
     return lane(pair, 0) + lane(pair, 1)
+
+
+@inline
+def largest_lane(values: Any) -> float:
+    a, b = deal(values, 4)
+    c, d = deal(maximum(a, b), 2)
+    pair = maximum(c, d)
+    return max(lane(pair, 0), lane(pair, 1))
 
 
 @inline

@@ -4,9 +4,9 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.kernels.compiler import kernel
-from streamkm.kernels.rows import Rows, add_lanes, read_stored
+from streamkm.kernels.rows import Rows, add_lanes, largest_lane, read_stored
 from streamkm.kernels.sums import enter, exact_product
-from streamkm.kernels.vector import lane, load, maximum, minimum, splat, where
+from streamkm.kernels.vector import load, maximum, minimum, splat, where
 
 
 @kernel
@@ -37,8 +37,4 @@ def survey(rows: Rows, ledgers: Array, values: Array) -> tuple[float, float, int
             enter(ledgers[column, 1], square)
             if error:
                 enter(ledgers[column, 1], error)
-
-    least, most = np.inf, 0.0
-    for i in range(8):
-        least, most = min(least, lane(smallest, i)), max(most, lane(largest, i))
-    return least, most, incomplete, first_incomplete
+    return -largest_lane(smallest * -1.0), largest_lane(largest), incomplete, first_incomplete

@@ -3,7 +3,6 @@
 Fritzke, "Breathing K-Means", 2020. It works on rows that one rank holds.
 """
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -51,7 +50,7 @@ def _thin(sample: Dataset, centers: Array, k: int) -> Array:
     labels, squared = sample.nearest(centers, 2)
     losses = (squared[:, 1] - squared[:, 0]) * sample.weights_of(slice(0, sample.count))
     usefulness = np.bincount(labels[:, 0], losses, len(centers))
-    neighbours = sample.neighbours(centers)
+    neighbours = sample.of_points(centers).nearest(centers, 2)[0][:, 1].tolist()
     dropped: list[int] = []
     spared: set[int] = set()  # Two close centers each seem useless, but one of them is needed.
     for center in np.argsort(usefulness, kind="stable").tolist():

@@ -72,15 +72,16 @@ def fair_sample(data: Dataset, size: int, dice: Dice) -> Dataset:
     return data.subset(indices, np.maximum(data.weights_at(indices), certain) if weighted else None)
 
 
-def far_reaching_sample(data: Dataset, size: int, landmarks: Array, dice: Dice) -> Dataset:
+def far_reaching_sample(
+    data: Dataset, size: int, landmarks: Array, typical: float, dice: Dice
+) -> Dataset:
     """A weighted sample that favours rows far from the landmarks, so small distant groups survive.
 
     Half of a row's chance comes from its distance (Bachem, Lucic and Krause, "Scalable k-Means
     Clustering via Lightweight Coresets", 2018). This costs one pass.
     """
     data.begin("sampling")
-    squared, typical = data.distances_to(landmarks)
-    typical = typical or 1.0
+    squared = data.distances_to(landmarks)
 
     def importance(rows: slice) -> Array:
         values = data.weights_of(rows) * (1 + squared[rows] / typical)

@@ -1,0 +1,51 @@
+"""Choosing how rows become codes. Any choice gives the right answer; a good one gives it sooner."""
+
+import math
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.geometry import padded
+from streamkm.kernels import codes
+from streamkm.kernels.codes import CENTER_LIMITS, ROW_LIMITS, Frame
+from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
+
+WIDEST_COARSE = 32_768  # Sums of byte products stay within int32.
+
+
+def origin_and_unit(probe: Array) -> tuple[Array, float]:
+    """The middle of some typical rows, outliers aside, and a power of two that makes them small."""
+    middle = np.sort(probe, axis=0)[len(probe) // 2]
+    spreads = np.abs(probe - middle).max(axis=1)
+    moved = np.sort(spreads[spreads > 0])
+    typical = float(moved[len(moved) // 2]) if len(moved) else 1.0
+    origin = probe[spreads <= 16 * typical].mean(axis=0)
+    return origin, math.ldexp(1.0, min(-math.frexp(typical)[1], 450))
+
+
+def make_frame(probe: Array, coarse: bool) -> Frame:
+    origin, unit = origin_and_unit(probe)
+    pitch, margin = codes.pitch_for(len(origin), coarse), codes.margin_for(len(origin), coarse)
+    return Frame(padded(origin), unit, coarse, pitch, margin, codes.SLACK)
+
+
+def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> bool:
+    """Whether 8 bits save more than their wider margins cost, if that share of pairs is screened."""
+    k, width = centers.shape
+    # Measured nanoseconds a row.
+    saved, encoding, settling = screened * k * width * 0.007, 0.3 * width + 50, 0.6 * width + 100
+    if not HAS_BYTE_PRODUCTS or not 32 <= width <= WIDEST_COARSE or saved < encoding + settling / 4:
+        return False
+    rows, centers = probe - frame.origin[:width], centers - frame.origin[:width]
+    (x, x_error), (c, c_error) = _sizes(rows, ROW_LIMITS[0]), _sizes(centers, CENTER_LIMITS[0])
+    squared = x[:, None] ** 2 + c**2 - 2 * rows @ centers.T
+    squared[squared < 1e-9 * c**2] = np.inf  # A probe may be one of the centers.
+    margins = 2 * (x_error[:, None] * c + x[:, None] * c_error)
+    rivals = (squared - margins <= (squared + margins).min(axis=1)[:, None]).sum(axis=1) - 1
+    return bool(saved > encoding + settling * np.median(rivals + 0.5))
+
+
+def _sizes(vectors: Array, limit: float) -> tuple[Array, Array]:
+    """The lengths, and the likely lengths of the rounding errors."""
+    steps = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)) / limit
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), steps * math.sqrt(vectors.shape[1] / 12)

@@ -1,0 +1,48 @@
+"""Which centers share a bound. Any grouping gives the right answer."""
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.kernels.assign import Groups
+
+
+def group_alike(centers: Array, drift: Array, size: int) -> Array:
+    """An order of the centers in which each run of `size` lies close together, and drifts alike.
+
+    A group's bound falls by its largest drift, so one restless center spoils it for the rest.
+    """
+    if len(centers) <= size:
+        return np.arange(len(centers))
+    places = _scaled(centers - centers.mean(axis=0))
+    pace = np.argsort(np.argsort(drift)) / len(drift) if drift.any() else drift
+    points = np.column_stack([places, 2 * np.sqrt(np.square(places).sum() / len(places)) * pace])
+    points, order, waiting = points.astype(np.float32), [], [np.arange(len(centers))]
+    while waiting:
+        members = waiting.pop()
+        if len(members) <= size:
+            order.append(members)
+            continue
+        ranked = members[np.argsort(_principal_scores(points[members]))]
+        half = -(-len(members) // size) // 2 * size
+        waiting += [ranked[half:], ranked[:half]]
+    return np.concatenate(order)
+
+
+def make_groups(order: Array, size: int, drift: Array) -> Groups:
+    slot_of = np.empty(len(order), np.int32)
+    slot_of[order] = np.arange(len(order))
+    largest = np.maximum.reduceat(drift[order], np.arange(0, len(order), size))
+    return Groups(size, (1 << (size - 1).bit_length()) - 1, slot_of, drift, largest)
+
+
+def _principal_scores(points: Array) -> Array:
+    """Roughly, each point's place along the direction of most spread."""
+    points = points - points.mean(axis=0)
+    scores = np.einsum("ij,j", points, points[0] - points[-1])
+    for _ in range(3):
+        scores = np.einsum("ij,j", points, np.einsum("ij,i", points, _scaled(scores)))
+    return scores
+
+
+def _scaled(values: Array) -> Array:
+    return values / (np.abs(values).max() or 1)
