@@ -49,22 +49,26 @@ class ParquetTable(Table):
             lengths = (pc.binary_length(_as_ids(ids)) for ids in self._groups.scan(layout.ids))
             longest = max((values_of(part, np.int32).max(initial=1) for part in lengths), default=1)
             self.id_width = settle_id_width(int(longest), reading, facts)
-            self._ids = Stream(self._groups, [layout.ids], row_bytes)
+            self._ids = Stream(self._groups, [layout.ids], max(row_bytes, self.id_width))
 
     def identity(self) -> dict[str, Any]:
         return self._identity
 
     def read(self, start: int, stop: int) -> Array:
-        rows, done = np.empty((stop - start, self._width), self.dtype), 0
+        parts = []
         with _reading(self.name):
             for batch in self._values.read(start, stop):
-                into = rows[done : done + len(batch)]
-                if self._layout.listed:
-                    self._copy_vectors(batch.column(0), into, start + done)
-                else:
-                    columns = [self._numbers(batch.column(name)) for name in self._layout.values]
-                    _interleave(columns, into)
-                done += len(batch)
+                parts.append(
+                    self._vectors(batch.column(0), start)
+                    if self._layout.listed
+                    else self._columns(batch)
+                )
+                start += len(batch)
+        rows = (
+            parts[0]
+            if len(parts) == 1
+            else np.concatenate([np.empty((0, self._width), self.dtype), *parts])
+        )
         return rows if self._picked is None else rows.take(self._picked, axis=1)
 
     def read_ids(self, start: int, stop: int) -> Array:
@@ -72,7 +76,7 @@ class ParquetTable(Table):
             ids = [fixed_width(_as_ids(batch.column(0))) for batch in self._ids.read(start, stop)]
         return np.concatenate([np.empty(0, f"S{self.id_width}"), *ids])
 
-    def _copy_vectors(self, vectors: pa.Array, into: Array, first_row: int) -> None:
+    def _vectors(self, vectors: pa.Array, first_row: int) -> Array:
         """A null or empty list is a missing vector."""
         lengths = _lengths(vectors)
         if len(wrong := np.flatnonzero((lengths != self._width) & (lengths > 0))):
@@ -81,13 +85,25 @@ class ParquetTable(Table):
                 f"{lengths[wrong[0]]} numbers, but the first vector has {self._width}."
             )
         values = self._numbers(vectors.flatten()).reshape(-1, self._width)
-        if len(values) == len(into):
-            into[:] = values
-        else:
-            into[lengths == 0], into[lengths > 0] = np.nan, values
+        if len(values) == len(vectors):
+            return values
+        rows = np.full((len(vectors), self._width), np.nan, self.dtype)
+        rows[lengths > 0] = values
+        return rows
+
+    def _columns(self, batch: pa.RecordBatch) -> Array:
+        columns = batch.select(self._layout.values).columns
+        kind = pa.from_numpy_dtype(self.dtype)
+        if any(column.type != kind or column.null_count for column in columns):
+            columns = [
+                pa.Array.from_buffers(kind, len(batch), [None, pa.py_buffer(self._numbers(column))])
+                for column in columns
+            ]
+        return pa.RecordBatch.from_arrays(columns, self._layout.values).to_tensor().to_numpy()
 
     def _numbers(self, array: pa.Array) -> Array:
-        array = array.cast(pa.from_numpy_dtype(self.dtype), safe=False)
+        if array.type != (kind := pa.from_numpy_dtype(self.dtype)):
+            array = array.cast(kind, safe=False)
         values = values_of(array, self.dtype)
         return np.where(_is_null(array), np.nan, values) if array.null_count else values
 
@@ -139,10 +155,3 @@ def _lengths(vectors: pa.Array) -> Array:
 def _as_ids(array: pa.Array) -> pa.Array:
     strings = array.cast(pa.string())
     return strings.fill_null("") if strings.null_count else strings
-
-
-def _interleave(columns: list[Array], into: Array) -> None:
-    """Columns to rows, by blocks that stay in the cache."""
-    step = max(2**17 // into[:1].nbytes, 512)
-    for at in range(0, len(into), step):
-        into[at : at + step] = np.array([column[at : at + step] for column in columns]).T

@@ -19,7 +19,7 @@ from streamkm.base.sizes import KIB, MIB
 WHOLE_BYTES = 64 * MIB  # A row group whose values take more is read in parts.
 PART_BYTES = 8 * MIB
 _CURSORS = 4
-_KEPT_PARTS = 2  # For a thread that comes a little late.
+_KEPT_PARTS = 1  # For a thread that comes a little late.
 
 
 class RowGroups:
@@ -31,12 +31,15 @@ class RowGroups:
         self.edges = [0, *accumulate(group.num_rows for group in groups)]
         self.rows = self.edges[-1]
 
+    def whole(self, group: int, columns: list[str]) -> pa.Table:
+        with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
+            return file.read_row_group(group, columns, use_threads=False)
+
     def batches(self, group: int, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         """A group's rows, `rows` at a time. No descriptor is held while this waits."""
-        buffer = min(max(PART_BYTES // len(columns), 16 * KIB), MIB)  # For each column.
-        file = pq.ParquetFile(
-            _Reopening(self._path), metadata=self._metadata, buffer_size=buffer, pre_buffer=False
-        )
+        buffer = min(max(WHOLE_BYTES // len(columns), 16 * KIB), MIB)  # For each column.
+        source = _Reopening(self._path)
+        file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
         return file.iter_batches(rows, [group], columns, use_threads=False)
 
     def scan(self, column: str, batch_rows: int = 16_384) -> Iterator[pa.Array]:
@@ -59,7 +62,8 @@ class Stream:
 
     def __init__(self, groups: RowGroups, columns: list[str], row_bytes: int) -> None:
         self._groups, self._columns, self._row_bytes = groups, columns, max(row_bytes, 1)
-        self._step = max(PART_BYTES // self._row_bytes, 1)
+        # Each column costs a call in each batch, so very many columns need larger ones.
+        self._step = max(PART_BYTES * min(1 + len(columns) // 64, 4) // self._row_bytes, 1)
         self._cursors: dict[int, _Cursor] = {}  # Of huge groups, the oldest first.
         self._lock = threading.Lock()
 
@@ -77,29 +81,33 @@ class Stream:
         while start < stop:
             group = bisect_right(edges, start) - 1
             rows = range(edges[group], edges[group + 1])
-            cursor = self._shared(group) if self._is_huge(rows) else self._fresh(group)
-            while start < min(stop, rows.stop):
-                if (batch := cursor.fetch(start)) is None:
-                    self._forget(group)
-                    cursor = self._shared(group)
-                    continue
-                yield batch.slice(0, stop - start)
-                start += len(batch)
-            if stop >= rows.stop:
+            end = min(stop, rows.stop)
+            if self._is_huge(rows):
+                yield from self._read_parts(group, start, end)
+            else:
+                whole = self._groups.whole(group, self._columns)
+                yield from whole.slice(start - rows.start, end - start).to_batches()
+            start = end
+
+    def _read_parts(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        while start < stop:
+            if (batch := self._cursor(group).fetch(start)) is None:
                 self._forget(group)
+                continue
+            yield batch.slice(0, stop - start)
+            start += len(batch)
+        if stop == self._groups.edges[group + 1]:
+            self._forget(group)
 
     def _is_huge(self, rows: range) -> bool:
         return len(rows) * self._row_bytes > WHOLE_BYTES
 
-    def _fresh(self, group: int) -> "_Cursor":
-        batches = self._groups.batches(group, self._columns, self._step)
-        return _Cursor(batches, self._groups.edges[group])
-
-    def _shared(self, group: int) -> "_Cursor":
+    def _cursor(self, group: int) -> "_Cursor":
         with self._lock:
             if group not in self._cursors:
+                batches = self._groups.batches(group, self._columns, self._step)
                 self._cursors = dict(list(self._cursors.items())[1 - _CURSORS :])
-                self._cursors[group] = self._fresh(group)
+                self._cursors[group] = _Cursor(batches, self._groups.edges[group])
             return self._cursors[group]
 
     def _forget(self, group: int) -> None:

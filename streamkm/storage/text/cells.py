@@ -50,13 +50,15 @@ def padding(separator: str) -> bytes:
 
 
 def split_cells(lines: Lines, separator: str) -> Cells:
-    data = lines.data
     cells = _split_at_blanks(lines) if separator == BLANK else _split_at(lines, separator)
-    if quoted := (data == QUOTE).any():
+    quotes = np.count_nonzero(lines.data == QUOTE)
+    if quotes and quotes != 2 * len(enclosed := _enclosed(cells.spans)):
         cells = _join_quoted(cells)
-    if separator == BLANK and (data == HASH).any():
-        cells = _drop_remarks(cells)
-    return _unquote(cells) if quoted else cells
+        enclosed = _enclosed(cells.spans)
+    if quotes:
+        cells.spans.starts[enclosed] += 1
+        cells.spans.ends[enclosed] -= 1
+    return _drop_remarks(cells) if separator == BLANK and (lines.data == HASH).any() else cells
 
 
 def drop_surplus(cells: Cells, width: int, separator: str) -> Cells:
@@ -80,14 +82,17 @@ def _split_at_blanks(lines: Lines) -> Cells:
 
 def _split_at(lines: Lines, separator: str) -> Cells:
     data, pad = lines.data, padding(separator)
-    ends = _find(among(data, separator.encode() + b"\n"), lines, per_cell=1)
-    starts = np.concatenate(([-1], ends))[:-1] + 1
+    marks, blank = among(data, separator.encode() + b"\n"), among(data, pad)
+    ends = _find(marks, lines, per_cell=1)
+    starts = np.zeros_like(ends)
+    np.add(ends[:-1], 1, out=starts[1:])
     firsts = _firsts(Spans(data, starts, ends), lines)
-    if among(data, pad).any():
-        starts = skip(data, starts, pad)
-        # The same, backwards.
-        padded = np.flatnonzero(among(data[ends - 1], pad) & (starts < ends))
-        ends[padded] = len(data) - skip(data[::-1], len(data) - ends[padded], pad)
+    if blank.any():
+        if blank[0] or (marks[:-1] & blank[1:]).any():
+            starts = skip(data, starts, pad)
+        if (blank[:-1] & marks[1:]).any():
+            padded = np.flatnonzero(blank.take(ends - 1) & (starts < ends))
+            ends[padded] = len(data) - skip(data[::-1], len(data) - ends[padded], pad)
     return Cells(Spans(data, starts, ends), firsts)
 
 
@@ -141,15 +146,16 @@ def _join_quoted(cells: Cells) -> Cells:
 def _drop_remarks(cells: Cells) -> Cells:
     """A lone # after a line's first cell starts a remark, which runs to the line's end."""
     spans = cells.spans
-    lone = (spans.data[spans.starts] == HASH) & (spans.lengths == 1)
+    lone = (spans.data[spans.starts] == HASH) & (spans.lengths == 1) & ~were_quoted(spans)
     seen = _running_total(lone & (cells.columns > 0))
     return cells.keep(seen[1:] == np.repeat(seen[cells.firsts[:-1]], cells.counts))
 
 
-def _unquote(cells: Cells) -> Cells:
-    data, starts, ends = cells.spans.data, cells.spans.starts, cells.spans.ends
-    enclosed = (data[starts] == QUOTE) & (data[ends - 1] == QUOTE) & (ends - starts > 1)
-    return Cells(Spans(data, starts + enclosed, ends - enclosed), cells.firsts)
+def _enclosed(spans: Spans) -> Array:
+    """The indices of the cells that start and end with a quote."""
+    opened = np.flatnonzero(spans.data[spans.starts] == QUOTE)
+    found = spans[opened]
+    return opened[(spans.data[found.ends - 1] == QUOTE) & (found.lengths > 1)]
 
 
 def were_quoted(spans: Spans) -> Array:

@@ -9,7 +9,7 @@ from streamkm.base.reading import Reading, pick_columns, pick_id_column
 
 _ID_NAME = re.compile(
     r"(?i:id|idx|index|row[_. ]?(id|names?|number)|unnamed: \d+|__index_level_\d+__"
-    r"|.*[_. -]id|id[_. -].*)|.*[a-z](ID|Id)"
+    r"|.*[_. -]id|id[_. -]\D*)|.*[a-z](ID|Id)"
 )
 _LISTED = 8
 MAX_ID = 1024  # Bytes. Every id is stored at the width of the longest.
@@ -39,8 +39,6 @@ def assign_roles(
         id_column = pick_id_column(reading.id_column, width, names)
     if chosen is None:
         chosen = [at for at in range(width) if at not in unfit and at != id_column]
-    if not chosen:
-        raise StreamkmError("No column of numbers is left. Choose some with --columns.")
 
     def label(at: int) -> str:
         return repr(names[at]) if names and names[at] else f"column {at + 1}"

@@ -8,12 +8,14 @@ from streamkm.base.sizes import MIB
 
 FOLD_BYTES = MIB  # How far to look for the first such cell, and for the end of each.
 _SEPARATORS = b",;\t|"
+_NEITHER_QUOTE_NOR_LF = bytes(set(range(256)) - set(b'"\n'))
 _OPENS = re.compile(rb'(.*[,;\t|]|(?:\xef\xbb\xbf)?) *"(?:[^"]|"")*+', re.DOTALL)
 _CLOSES = re.compile(rb'(?:[^"]|"")*+" *([,;\t|\r\n].*|)', re.DOTALL)
 
 
 def has_folds(file: BinaryIO) -> bool:
-    if b'"' not in file.read(FOLD_BYTES):
+    marks = file.read(FOLD_BYTES).translate(None, _NEITHER_QUOTE_NOR_LF)
+    if b'"\n' not in marks.replace(b'""', b""):  # No line leaves a quote open.
         return False
     file.seek(0)
     for lines in _records(file):

@@ -11,7 +11,7 @@ from streamkm.storage.text.spans import Spans
 NUMBER = padded(f"{number_pattern('.', grouped=True)}|{number_pattern(',', grouped=True)}")
 _COMMON = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"  # A short pattern is compiled much sooner.
 # With a bracket, a currency or a percent sign. It cannot be read, but its column is not text.
-_ORNAMENT = r"(?:[][(){}<>$%;,'\" ]|\xc2[\xa0\xa3\xa5]|\xe2\x82\xac)*"
+_ORNAMENT = r"(?:[][(){}<>$%;,' ]|\xc2[\xa0\xa3\xa5]|\xe2\x82\xac)*"
 _ADORNED = rf"[-+]?{_ORNAMENT}(?:{NUMBER}){_ORNAMENT}-?"
 
 

@@ -13,6 +13,7 @@ from streamkm.storage.text.numbers import NotANumber, Notation
 from streamkm.storage.text.spans import Spans
 
 COLON = ord(":")
+_AT_MOST_A_TIME = r"[^:]*|\s*\S+\s+[0-2]\d:[0-5]\d\s+"
 _LABEL = rf"{NUMBER}|\d+(?:,\d+)+"
 
 
@@ -32,7 +33,7 @@ class Entries:
 
 def is_libsvm(lines: Lines) -> bool:
     """Whether most lines, of those that hold more than a label, are a label and pairs."""
-    if not (lines.data == COLON).any():
+    if not (lines.data == COLON).any() or lines.spans.matches(_AT_MOST_A_TIME).all():
         return False
     label, pair = r"(?:[-+.,\w]+\s+)?(?:qid:\d+\s+)?", r"\d+:[-+.\w]+\s+"
     paired = lines.spans.matches(rf"\s*{label}(?:{pair})+(?:#.*\s)?")

@@ -21,7 +21,7 @@ class TextFile:
     """Holds nothing open, so any thread may use it."""
 
     def __init__(self, source: Source) -> None:
-        self.name, self._path = source.name, source.path
+        self.source, self.name, self._path = source, source.name, source.path
         with naming(self.name, "read"), self._path.open("rb") as file:
             self.start = len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0
             self.size = file.seek(0, 2)

@@ -9,18 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.storage.text.cells import BLANK, were_quoted
-from streamkm.storage.text.columns import is_id_name
-from streamkm.storage.text.faults import Fault, quote
+from streamkm.storage.text.cells import BLANK
+from streamkm.storage.text.faults import Fault
 from streamkm.storage.text.kinds import Kind
+from streamkm.storage.text.odd_headers import heads_row_names, is_numbered_header
 from streamkm.storage.text.rows import COMMENT_MARKS, sort_lines
 from streamkm.storage.text.sample import Sample
-from streamkm.storage.text.spans import Spans
 
 _COUNT_LINE = re.compile(r"\s*([0-9]{1,18})(?:[\s,;]+([0-9]{1,7}))?[\s,;]*")
 _MISTYPED = r"[-+]?(?:\d+[.,]?\d*[^\s\d]?|[^\s\d]?[.,]\d+)[\d.,]*(?:[eE][-+]?\d*)?"
 _RUN_TOGETHER = r"(?:[-+]?[\d.]+(?:[eE][-+]?\d+)?[\s,;|]+)+[-+]?[\d.]+(?:[eE][-+]?\d+)?"
-_SETTLE = "Settle it with --header yes or --header no."
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,8 @@ def find_preamble(sample: Sample, lines: Array, header: str) -> Preamble:
     rest = [line for line in rest if named is None or line > named]
     while rest and not _may_be_row(sample, rest[0], below_header=named is not None):
         titles.append(rest.pop(0))
-    count_line, stated = None, _stated_rows(sample, rest[0]) if len(rest) > 1 else None
-    if stated is not None:
-        count_line = rest.pop(0)
+    stated = _stated_rows(sample, rest[0]) if named is None and len(rest) > 1 else None
+    count_line = None if stated is None else rest.pop(0)
     if not rest:
         raise Fault("there are no rows below the header. If it is one, give --header no.")
     if named is None:
@@ -67,12 +64,12 @@ def _find_header(sample: Sample, lines: list[int]) -> int | None:
     candidates: list[int] = []
     named = False  # Whether the last of them has a name for every column.
     for line in lines:
-        spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
+        spans, (numbers, words) = sample.spans_of(line), sample.tally(line)
         if len(spans) != sample.width:
-            fits = len(spans) == sample.width - 1 and _heads_row_names(sample, line)
-        elif numbers and not named and _is_numbered_header(sample, line):
+            fits = len(spans) == sample.width - 1 and heads_row_names(sample, line)
+        elif numbers and not named and is_numbered_header(sample, line):
             return line
-        elif numbers >= max(words, 1) and (not words or 2 * numbers >= sample.numeric.sum()):
+        elif numbers and not words:
             break
         else:
             fits = words > numbers and not _has_one_slip(sample, line, below_header=named)
@@ -84,13 +81,6 @@ def _find_header(sample: Sample, lines: list[int]) -> int | None:
     return max(candidates, key=lambda at: (sample.spans_of(at).lengths > 0).sum(), default=None)
 
 
-def _tally(sample: Sample, line: int) -> tuple[int, int]:
-    """The line's numbers and words; in the numeric columns alone, if it has a row's width."""
-    kinds = sample.kinds_of(line)
-    kinds = kinds[sample.numeric] if len(kinds) == sample.width else kinds
-    return int(np.isin(kinds, (Kind.NUMBER, Kind.ADORNED)).sum()), int((kinds == Kind.TEXT).sum())
-
-
 def _has_one_slip(sample: Sample, line: int, below_header: bool) -> bool:
     """Whether a line of a row's width, with no numbers, may yet be a row with one wrong cell."""
     words = sample.spans_of(line)[sample.numeric & (sample.kinds_of(line) == Kind.TEXT)]
@@ -98,7 +88,7 @@ def _has_one_slip(sample: Sample, line: int, below_header: bool) -> bool:
 
 
 def _may_be_row(sample: Sample, line: int, below_header: bool) -> bool:
-    spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
+    spans, (numbers, words) = sample.spans_of(line), sample.tally(line)
     if len(spans) == sample.width:
         return numbers >= words or _has_one_slip(sample, line, below_header)
     slips = spans[sample.kinds_of(line) == Kind.TEXT].matches(f"{_MISTYPED}|{_RUN_TOGETHER}").sum()
@@ -108,73 +98,18 @@ def _may_be_row(sample: Sample, line: int, below_header: bool) -> bool:
     return numbers > max(words, 0) or words == 0
 
 
-def _heads_row_names(sample: Sample, line: int) -> bool:
-    """Whether a line that is one cell short is a header, as R writes it above named rows."""
-    spans, (numbers, words) = sample.spans_of(line), _tally(sample, line)
-    if not (words > numbers or were_quoted(spans).all() or _counts_up(spans, (0,), least=2)):
-        return False
-    first = sample.column(0)
-    if not sample.numeric[0] or were_quoted(first).all() or _counts_up(first):
-        return True
-    distinct = _are_whole(first) and len(set(first.texts())) == len(first)
-    return bool(distinct and sample.separator != BLANK and len(spans) > 1)
-
-
-def _is_numbered_header(sample: Sample, line: int) -> bool:
-    """Whether a line of numbers names the columns, as pandas' 0,1,2 and a row of years do."""
-    spans, kinds = sample.spans_of(line), sample.kinds_of(line)
-    numbers = spans[sample.numeric & (kinds == Kind.NUMBER)]
-    body = sample.numbers(sample.numeric & (kinds == Kind.NUMBER), below=line)
-    if not len(numbers) or not len(body):
-        return False
-    if were_quoted(numbers).all() and not were_quoted(body).any():
-        return True
-    corner, first = spans.text(0), sample.column(0)
-    if not corner and first.lengths.all():
-        names_rows = not sample.numeric[0] or _counts_up(first, (0, 1))
-        if names_rows or _counts_up(numbers, (0,), least=2):
-            return True
-    if sample.numeric[0] and is_id_name(corner):
-        return True
-    if sample.separator == BLANK or not (_are_whole(numbers) and _counts_up(numbers, least=2)):
-        return False
-    start = int(numbers.text(0))
-    if start != 0 and (sample.numeric[0] or not (start == 1 or 1800 < start < 2200)):
-        return False
-    if _counts_up(body[: len(numbers)]):  # The rows count up too.
-        return False
-    fractional = not body.matches(r"[-+]?\d+").any()
-    if len(numbers) >= (3 if fractional else 8) or is_id_name(corner):
-        return True
-    if fractional or len(numbers) > 2 or start > 1:
-        text = quote(sample.head.spans.text(line).strip())
-        raise Fault(f"{text} may be a row or the columns' names. {_SETTLE}", line)
-    return False
-
-
-def _are_whole(spans: Spans) -> bool:
-    return bool(spans.matches(r"\d+").all())
-
-
-def _counts_up(spans: Spans, starts: tuple[int, ...] = (), least: int = 1) -> bool:
-    """Whether these are whole numbers in a row, from any of `starts` if given."""
-    if len(spans) < least or not spans.matches(r"\d{1,15}(?:\.0+)?").all():
-        return False
-    values = np.array(spans.texts(), float)
-    return bool((np.diff(values) == 1).all()) and (not starts or values[0] in starts)
-
-
 def _stated_rows(sample: Sample, line: int) -> int | None:
     """The n of a line "n d" that agrees with the width, or of a lone n above wider rows."""
     if not (found := _COUNT_LINE.fullmatch(sample.head.spans.text(line))):
         return None
-    if len(sample.spans_of(line)) == sample.width > 2:
+    rows, cells = int(found[1]), len(sample.spans_of(line))
+    if cells == sample.width and (cells != 2 or rows < 2):  # So 1 2 above 3 4 is a row.
         return None
     if found[2] is None:
-        return int(found[1]) if len(sample.spans_of(line)) < sample.width else None
+        return rows
     # A column of classes may come on top of the d.
     widths = (sample.numeric.sum(), sample.width, *([sample.width - 1] * (sample.width > 2)))
-    return int(found[1]) if int(found[2]) in widths else None
+    return rows if int(found[2]) in widths else None
 
 
 def _commented_header(sample: Sample, first_row: int) -> int | None:

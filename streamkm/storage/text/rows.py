@@ -16,7 +16,7 @@ from streamkm.storage.text.cells import (
 )
 from streamkm.storage.text.dialect import Dialect
 from streamkm.storage.text.faults import Fault, quote
-from streamkm.storage.text.kinds import NUMBER
+from streamkm.storage.text.kinds import Kind, classify
 from streamkm.storage.text.lines import LF, Lines
 from streamkm.storage.text.numbers import NotANumber
 from streamkm.storage.text.spans import Spans, among, fixed_width, skip
@@ -42,8 +42,10 @@ def find_rows(lines: Lines, dialect: Dialect) -> Array:
     filled, marked = sort_lines(lines, dialect.separator)
     if dialect.worded and marked.any():
         cells = split_cells(lines.select(np.flatnonzero(marked)), dialect.separator)
-        # With most of a row's numbers it is a row: if a faulty one, then an error and no loss.
-        marked[marked] = 2 * cells.count(cells.spans.matches(NUMBER)) <= dialect.worded
+        values = np.isin(classify(cells.spans), (Kind.NUMBER, Kind.MISSING))
+        # With most of a row's values it is a row: if a faulty one, then an error and no loss.
+        most = 2 * cells.count(values) > dialect.worded
+        marked[marked] = ~(most & (cells.count(values & (cells.spans.lengths > 0)) > 0))
     return np.flatnonzero(filled & ~marked)
 
 

@@ -10,6 +10,7 @@ from streamkm.storage.text.lines import Lines
 from streamkm.storage.text.rows import sort_lines
 from streamkm.storage.text.spans import Spans, among
 
+_NUMERIC = (Kind.NUMBER, Kind.ADORNED)
 _SEVERAL_NUMBERS = r"[-+.,\d][-+.,\deEdD]*(?:[ \t]+[-+.,\d][-+.,\deEdD]*)+"
 
 
@@ -72,8 +73,9 @@ class Sample:
         self.body = grid[1:] if len(grid) > 1 else grid  # The first may be a header of numbers.
 
         # Words must outnumber numbers, or a slip would cost a column.
-        words = (self.kinds[self.body] == Kind.TEXT).sum(0)
-        self.numeric = np.isin(self.kinds[grid], (Kind.NUMBER, Kind.ADORNED)).sum(0) >= words
+        numbers = np.isin(self.kinds[grid], _NUMERIC).sum(0)
+        words = self.kinds[grid] == Kind.TEXT
+        self.numeric = np.where(numbers > 0, numbers >= words[1:].sum(0), ~words.any(0))
 
     def column(self, index: int) -> Spans:
         return self.cells.spans[self.body[:, index]]
@@ -86,6 +88,12 @@ class Sample:
 
     def spans_of(self, line: int) -> Spans:
         return self.cells.spans[self.cells.of_line(line)]
+
+    def tally(self, line: int) -> tuple[int, int]:
+        """A line's numbers and words; in the numeric columns alone, if it has a row's width."""
+        kinds = self.kinds_of(line)
+        kinds = kinds[self.numeric] if len(kinds) == self.width else kinds
+        return int(np.isin(kinds, _NUMERIC).sum()), int((kinds == Kind.TEXT).sum())
 
     def kinds_of(self, line: int) -> Array:
         return self.kinds[self.cells.of_line(line)]
@@ -110,6 +118,6 @@ def _no_numbers(split: Split) -> Fault:
         return NoRows("its top is all comments and empty lines. See --skip-lines.")
     line = lines[min(1, len(lines) - 1)]
     text = split.head.spans.text(line).strip()
-    only_header = len(lines) == 1 and not text[0].isdigit()
-    problem = f"found no numbers in lines like {quote(text)}. See --separator and --skip-lines."
+    only_header = len(lines) == 1 and not text[0].isdigit() and text.expandtabs().isprintable()
+    problem = f"found no numbers in lines like {quote(text)}. See --separator and --encoding."
     return (NoRows if only_header else Fault)(problem, line)

@@ -46,6 +46,8 @@ def sniff(head: Lines, reading: Reading) -> Findings:
         _refuse_lone_commas(sample, preamble)
     unfit = _unfit_columns(sample, preamble.names)
     roles = assign_roles(reading, sample.width, preamble.names, unfit)
+    if not roles.columns:
+        raise Fault("every column is text, empty or an id. Choose some with --columns.")
     values = sample.numbers(np.array(roles.columns), below=preamble.first_row - 1)
     dialect = replace(
         dialect,

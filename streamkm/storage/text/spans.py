@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 
 from streamkm.base.arrays import Array
 
+_STEPS = 16
+
 
 @dataclass(frozen=True)
 class Spans:
@@ -63,16 +65,18 @@ def matches(strings: pa.Array, pattern: str) -> Array:
 
 
 def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
-    """A fresh Arrow array's buffer of values. Arrow's own conversions import pandas."""
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array))
+    """A view of an Arrow array's values, nulls or not. Arrow's own conversions import pandas."""
+    values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
+    return values[array.offset :]
 
 
 def fixed_width(strings: pa.Array) -> Array:
-    """A fresh array of Arrow's strings, with no nulls, as NumPy's bytes."""
+    """Arrow's strings, of which none is null, as NumPy's bytes."""
     _, offsets, data = strings.buffers()
-    lengths = np.diff(np.frombuffer(offsets, np.int32, len(strings) + 1))
+    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
+    lengths, characters = np.diff(offsets), np.frombuffer(data or b"", np.uint8)
     grid = np.zeros((len(strings), width := lengths.max(initial=1)), np.uint8)
-    grid[np.arange(width) < lengths[:, None]] = np.frombuffer(data, np.uint8, lengths.sum())
+    grid[np.arange(width) < lengths[:, None]] = characters[offsets[0] : offsets[-1]]
     return grid.view(f"S{width}").ravel()
 
 
@@ -86,10 +90,10 @@ def among(data: Array, members: bytes) -> Array:
 
 def skip(data: Array, positions: Array, passed: bytes) -> Array:
     """Each position, moved on to the first byte that is not among `passed`. One must follow."""
-    positions = positions + among(data[positions], passed)  # Most runs are one byte, or none.
-    pending = np.flatnonzero(among(data[positions], passed))
-    if len(pending):
-        inside = among(data, passed)
-        exits = np.flatnonzero(inside[:-1] > inside[1:]) + 1
-        positions[pending] = exits[np.searchsorted(exits, positions[pending])]
-    return positions
+    for _ in range(_STEPS):
+        if not (pending := among(data[positions], passed)).any():
+            return positions
+        positions = positions + pending
+    inside = among(data, passed)  # Long runs are cheaper to look up than to walk.
+    exits = np.append(np.flatnonzero(inside[:-1] > inside[1:]) + 1, len(data))
+    return np.where(inside[positions], exits[np.searchsorted(exits, positions, "right")], positions)
