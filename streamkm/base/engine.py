@@ -40,6 +40,8 @@ class RowSource(Protocol):
 
     count: int
     width: int
+    dtype: np.dtype[Any]  # As stored.
+    is_sample: bool
     spans: Sequence[slice]  # Of the blocks.
     threads: int
     cache_bytes: int  # What it takes to keep every block in memory.
@@ -49,18 +51,19 @@ class RowSource(Protocol):
     weights: Array  # (count,) float64; empty unless `weighted`
     scratch: Scratch
 
-    def map(self, work: Callable[[Block], T]) -> list[T]:
-        """One pass: `work` on every block, from several threads, in any order."""
+    def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
+        """One pass: `work` on every block, or on those in `rows`, from several threads at once."""
 
 
 class Tally:
     """What an assignment adds up, in one buffer of integers, so that tallies add exactly."""
 
-    def __init__(self, k: int, width: int, grid: Grid, weighted: bool) -> None:
+    def __init__(self, k: int, width: int, grid: Grid, weighted: bool, buffer: Array | None = None) -> None:
         self.grid, self.weighted = grid, weighted
         shape = (k, len(grid.exponents), width + -width % 8 + weighted)
         ends = (2 * LEDGER_SIZE, 2 * LEDGER_SIZE + k)
-        self.buffer = np.zeros(ends[1] + k * shape[1] * shape[2], np.int64)
+        size = ends[1] + k * shape[1] * shape[2]
+        self.buffer = np.zeros(size, np.int64) if buffer is None else buffer
         self.ledgers = self.buffer[: ends[0]].reshape(2, LEDGER_SIZE)
         self.counts = self.buffer[ends[0] : ends[1]]
         # Each cluster's weighted rows, padded; then their weights, if they have any.
@@ -103,20 +106,23 @@ class Engine(ABC):
 
     @cached_property
     def labels(self) -> Array:
-        """From the last assignment. Some padding follows them, since kernels read ahead."""
+        """From the last assignment, if it measured. Padding follows, since kernels read ahead."""
         return self.rows.scratch.array(self.rows.count + 8, np.int32)[:-8]
 
     @cached_property
     def squared(self) -> Array:
-        """Distances, from the last assignment that measured."""
+        """Distances, from the last assignment, if it measured."""
         return self.rows.scratch.array(self.rows.count, np.float64)
 
-    def new_tally(self, k: int) -> Tally:
-        return Tally(k, self.rows.width, self.grid, self.rows.weighted)
+    def new_tally(self, k: int, buffer: Array | None = None) -> Tally:
+        return Tally(k, self.rows.width, self.grid, self.rows.weighted, buffer)
 
     @abstractmethod
     def assign(self, centers: Array, measure: bool) -> Tally:
-        """Label every row. The gain is defined if the last assignment had as many centers."""
+        """Label every row. The gain is defined if the last assignment had as many centers.
+
+        The tally is the caller's to change, until the next assignment.
+        """
 
     @abstractmethod
     def ranker(self, centers: Array, m: int) -> Ranker:

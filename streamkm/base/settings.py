@@ -74,7 +74,12 @@ class Saving(Options):
 class Computing(Options):
     """Where nearest centers are found."""
 
-    device: str = option("cpu", "The engine; reference is plain NumPy.", ("cpu", "reference"))
+    device: str = option(
+        "cpu", "The engine; reference is plain NumPy, and slow.", ("cpu", "cuda", "reference")
+    )
+    device_memory: int | str | None = option(
+        None, "Budget for each GPU.  [default: what is free]", metavar="SIZE"
+    )
 
 
 @dataclass(frozen=True)

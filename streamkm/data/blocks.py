@@ -1,6 +1,8 @@
 """One rank's rows as a stream of blocks, of which it keeps as many as the budget allows."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -47,7 +49,7 @@ class Blocks:
     ) -> None:
         self.table, self.owned, self.scratch, self.revisited = table, owned, scratch, revisited
         self.count, self.width, self.threads = len(owned), table.shape[1], runtime.workers.threads
-        self.normalization = Normalization()
+        self.dtype, self.is_sample, self.normalization = table.dtype, False, Normalization()
         self.weighted, self.weights = False, np.empty(0)
         self._runtime = runtime
 
@@ -70,14 +72,20 @@ class Blocks:
     @classmethod
     def over(cls, stored: Array, runtime: Runtime, scratch: Scratch, k: int) -> "Blocks":
         """Rows that this rank has taken from a table."""
-        return cls(open_object(stored, runtime.io), range(len(stored)), runtime, scratch, k)
+        blocks = cls(open_object(stored, runtime.io), range(len(stored)), runtime, scratch, k)
+        blocks.is_sample = True
+        return blocks
 
-    def map(self, work: Callable[[Block], T]) -> list[T]:
+    def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
+        rows = rows or slice(0, self.count)
         keep = self._pieces_to_keep()
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
-        self._backwards = keep < len(self._pieces) and not self._backwards
-        order = range(len(self._pieces))[::step]
+        self._backwards = keep < len(self._pieces) and not (self._backwards or self.table.decoded)
+        first = bisect_right(self._pieces, self.owned.start + rows.start, key=attrgetter("stop"))
+        last = bisect_left(self._pieces, self.owned.start + rows.stop, key=attrgetter("start"))
+        order = range(first, last)[::step]
+        self._runtime.progress.advance(rows.start)  # The caller has dealt with those itself.
 
         def visit(number: int) -> list[T]:
             ahead = number + step * self.threads
@@ -86,7 +94,8 @@ class Blocks:
             stored = self._read(number)
             if number < keep:
                 self._kept[number] = stored
-            results = [work(block) for block in self._blocks(number, stored)]
+            blocks = self._blocks(number, stored)
+            results = [work(block) for block in blocks if rows.start <= block.rows.start < rows.stop]
             self.scratch.release(stored, self.weights[self._local(number)])
             self._runtime.progress.advance(len(self._pieces[number]))
             return results
@@ -119,6 +128,12 @@ class Blocks:
 
         self._runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
         return taken
+
+    def whole(self) -> Array:
+        """All of this rank's stored rows, as one array."""
+        if self.table.resident and self.count:
+            return self.table.read(self.owned.start, self.owned.stop)
+        return self.take(np.arange(self.count))
 
     def _pieces_to_keep(self) -> int:
         """How many leading pieces fit in the memory that is free now. Drops any others."""

@@ -1,6 +1,7 @@
 """All the rows, wherever they are. Every method is collective, and returns the same on each rank."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -12,10 +13,11 @@ from streamkm.base.engine import Block, Engine, EngineFactory, Tally
 from streamkm.base.normalization import Normalization, grain_of
 from streamkm.base.progress import Progress
 from streamkm.base.runtime import Runtime
-from streamkm.base.sums import Grid
+from streamkm.base.sums import Grid, balance, ledger_of, new_ledger
 from streamkm.base.workers import Workers
 from streamkm.comm.serial import SerialComm
 from streamkm.data.blocks import Blocks
+from streamkm.data.gathering import gather
 
 T = TypeVar("T")
 
@@ -76,6 +78,14 @@ class Dataset:
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""
         return self.blocks.weights[rows] if self.blocks.weighted else np.ones(rows.stop - rows.start)
+
+    def own_weights(self) -> Array:
+        return self.weights_of(slice(0, self.blocks.count))
+
+    def total_weight(self) -> float:
+        ledger = sum((ledger_of(self.weights_of(rows)) for rows in self.blocks.spans), new_ledger())
+        self._comm.add_up(ledger)
+        return float(balance(ledger))
 
     def rows_at(self, indices: Array) -> Array:
         """The normalized rows at any indices."""
@@ -153,35 +163,21 @@ class Dataset:
         return self._like(self._own_rows(indices), own_weights, self.runtime)
 
     def alone(self, work: Callable[["Dataset"], T]) -> T:
-        """What `work` makes of these rows when one rank holds them all."""
-        if self._comm.size == 1:
-            return work(self._like(*self._gathered(), self._quiet(self.runtime.workers)))
+        """What `work` makes of these complete rows when one rank holds them all."""
+        comm, blocks = self._comm, self.blocks
+        stored = gather(blocks.whole(), comm, blocks.scratch)
+        weights = gather(blocks.weights, comm, blocks.scratch) if blocks.weighted else None
         # The other ranks of the node sleep meanwhile, so this one has their cores.
-        workers = Workers(self.blocks.threads * self._comm.node_size, self._comm.check)
-        stored, weights = self._gathered()
-        try:
-            return self._comm.once(lambda: work(self._like(stored, weights, self._quiet(workers))))
-        finally:
-            workers.close()
+        with closing(Workers(blocks.threads * comm.node_size, comm.check)) as workers:
+            serial = SerialComm(comm.check)
+            runtime = replace(self.runtime, comm=serial, workers=workers, progress=Progress())
+            return comm.once(lambda: work(self._like(stored, weights, runtime)))
 
     def of_points(self, points: Array) -> "Dataset":
         """Some points in the normalized space, as a dataset to look for neighbours in."""
         traits = replace(self.traits, normalization=Normalization())
         blocks = Blocks.over(points, self.runtime, self.blocks.scratch, traits.k)
         return Dataset(blocks, self.runtime, traits)
-
-    def _gathered(self) -> tuple[Array, Array | None]:
-        """All rows on the first rank, and none on the others."""
-        table, comm = self.blocks.table, self._comm
-        own = (table.read(self.blocks.owned.start, self.blocks.owned.stop), self.blocks.weights)
-        parts = comm.exchange([own if rank == 0 else None for rank in range(comm.size)])
-        if comm.size > 1 and comm.rank == 0:
-            own = tuple(np.concatenate(column) for column in zip(*parts, strict=True))
-        return own[0], own[1] if self.blocks.weighted else None
-
-    def _quiet(self, workers: Workers) -> Runtime:
-        alone = SerialComm(self._comm.check)
-        return replace(self.runtime, comm=alone, workers=workers, progress=Progress())
 
     def _like(self, stored: Array, weights: Array | None, runtime: Runtime) -> "Dataset":
         blocks = Blocks.over(stored, runtime, self.blocks.scratch, self.traits.k)

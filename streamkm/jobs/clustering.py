@@ -57,7 +57,7 @@ def cluster(
     ks, path = _cluster_counts(k), None if output is None else Path(output)
     given = [data, settings.weights, None if is_named(settings.init) else settings.init]
     with working(output, given, resources, saving, comm, progress) as job:
-        make_engine = engine_for(computing.device)
+        make_engine = engine_for(computing, job.runtime.comm)
         inputs = open_inputs(job, data, reading, ks, settings)
         job.scratch.reserve(memory_for_centers(max(ks), inputs.table.shape[1], job.runtime))
         described = _describe(ks, settings, inputs)

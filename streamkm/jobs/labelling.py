@@ -9,13 +9,14 @@ from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, EngineFactory
 from streamkm.base.normalization import Normalization
 from streamkm.base.settings import Predicting
-from streamkm.base.sums import Grid, balance, ledger_of, new_ledger
+from streamkm.base.sums import Grid, balance, new_ledger
 from streamkm.base.table import Table
 from streamkm.data.blocks import Blocks
 from streamkm.data.dataset import Dataset
 from streamkm.data.survey import incomplete_row
 from streamkm.jobs.job import Job
 from streamkm.jobs.workplace import Filling
+from streamkm.kernels.sums import enter_all
 from streamkm.storage.containers import ArraySpec, chunk_rows_for
 
 PROBE_CENTERS = 64
@@ -106,9 +107,8 @@ class Labeller:
             losses = np.square(values)
             if self._weights:
                 losses *= self._weights.read(start, start + len(values))[:, 0]
-            ledger = ledger_of(losses[np.isfinite(losses)])
             with self._adding:
-                self._ledger += ledger
+                enter_all(self._ledger, losses)
 
 
 def _arrays(table: Table, top: int) -> Mapping[str, ArraySpec]:

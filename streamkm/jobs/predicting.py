@@ -39,7 +39,7 @@ def predict(
     model = load(run)
     inputs = [data, *filter(None, [model.path])]
     with working(output, inputs, resources, saving, comm, progress) as job:
-        make_engine = engine_for(computing.device)
+        make_engine = engine_for(computing, job.runtime.comm)
         table = job.open(data, reading)
         _check_fit(model, table, predicting.top)
         job.scratch.reserve(memory_for_centers(*model.centers.shape, job.runtime))

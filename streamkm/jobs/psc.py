@@ -35,6 +35,7 @@ def cluster_as_psc(
         max_iter=kmeans_loop - 1,
         tol=kmeans_threshold,
         header="no",
+        separator="blank",
         force=True,
         progress=progress,
     )

@@ -9,7 +9,7 @@ from streamkm.base.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.lists import append_rows
 from streamkm.kernels.rows import Rows, prefetch_row, read_row, squared_distance
-from streamkm.kernels.vector import as_bits, load, store, view
+from streamkm.kernels.vector import as_bits, convert, lane, load, splat, store, view
 
 AHEAD = 6  # Rows that move are scattered, so they are fetched this far ahead.
 
@@ -27,8 +27,16 @@ def enter(ledger: Array, value: float) -> None:
     ledger[place + 6] += sign * (digits >> 48)
 
 
+@kernel
+def enter_all(ledger: Array, values: Array) -> None:
+    """All but NaN, which marks a skipped row."""
+    for value in values:
+        if value == value:
+            enter(ledger, value)
+
+
 @inline
-def exact_product(a: float, b: float) -> tuple[float, float]:
+def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
     """The rounded product and its error (Dekker 1971)."""
     a_high, b_high = _upper_half(a), _upper_half(b)
     a_low, b_low = a - a_high, b - b_high
@@ -37,7 +45,7 @@ def exact_product(a: float, b: float) -> tuple[float, float]:
 
 
 @inline
-def _upper_half(value: float) -> float:
+def _upper_half(value: Any) -> Any:
     scaled = value * (2.0**27 + 1)
     return scaled - (scaled - value)
 
@@ -120,40 +128,48 @@ def _move_weight(weight: float, old: int, new: int, rounders: Array, sums: Array
 
 
 @kernel
-def take_means(sums: Array, counts: Array, units: Array, means: Array, masses: Array) -> None:
-    """Each cluster's mean and weight. `means` keeps what it has for a cluster without weight.
+def take_means(
+    sums: Array, counts: Array, units: Array, centers: Array, means: Array, masses: Array, shifts: Array
+) -> None:
+    """Each cluster's mean and weight, and ‖center − mean‖². With no weight, the mean is the center.
 
     The arithmetic has about 100 bits, so the mean of equal values is that value.
     """
-    weighted = sums.shape[2] % 8 != 0
+    pitch, width = sums.shape[2], means.shape[1]
     for cluster in range(len(sums)):
-        mass, mass_error = float64(counts[cluster]), 0.0
-        if weighted:
-            mass, mass_error = _join(sums[cluster], sums.shape[2] - 1, units)
-        masses[cluster] = mass
-        if mass > 0:
-            for column in range(means.shape[1]):
-                total, error = _join(sums[cluster], column, units)
-                mean = total / mass
-                product, product_error = exact_product(mean, mass)
-                rest = (total - product) - product_error + error - mean * mass_error
-                means[cluster, column] = mean + rest / mass
+        mass, mass_error = splat(float64(counts[cluster]), 8), splat(0.0, 8)
+        if pitch % 8:
+            totals, errors = _join(sums[cluster], pitch - 8, units)
+            mass, mass_error = splat(lane(totals, 7), 8), splat(lane(errors, 7), 8)
+        masses[cluster] = lane(mass, 0)
+        shift = 0.0
+        for start in range(0, width, 8):
+            total, error = _join(sums[cluster], start, units)
+            mean = total / mass
+            product, product_error = exact_product(mean, mass)
+            mean += ((total - product) - product_error + error - mean * mass_error) / mass
+            for column in range(start, min(start + 8, width)):
+                center = centers[cluster, column]
+                value = lane(mean, column - start) if masses[cluster] else center
+                means[cluster, column] = value
+                shift += (value - center) * (value - center)
+        shifts[cluster] = shift
 
 
 @inline
-def _join(limbs: Array, column: int, units: Array) -> tuple[float, float]:
-    """The value of a column's limbs, as a float and what that float misses."""
-    total = error = 0.0
+def _join(limbs: Array, start: int, units: Array) -> tuple[Any, Any]:
+    """The values of eight columns' limbs, as floats and what those floats miss."""
+    total = error = zero = splat(0.0, 8)
     for limb in range(len(units)):
-        count = limbs[limb, column]
+        count = load(limbs[limb], start, 8)
         low = count & (2**32 - 1)
-        total, error = _accumulate(total, error, (count - low) * units[limb])
-        total, error = _accumulate(total, error, low * units[limb])
-    return _accumulate(total, 0.0, error)
+        total, error = _accumulate(total, error, convert(count - low, float64) * units[limb])
+        total, error = _accumulate(total, error, convert(low, float64) * units[limb])
+    return _accumulate(total, zero, error)
 
 
 @inline
-def _accumulate(total: float, error: float, term: Any) -> tuple[float, float]:
+def _accumulate(total: Any, error: Any, term: Any) -> tuple[Any, Any]:
     """Add a term, and add what rounding lost to `error` (Knuth's two-sum)."""
     rounded = total + term
     absorbed = rounded - total

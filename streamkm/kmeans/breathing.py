@@ -3,44 +3,48 @@
 Fritzke, "Breathing K-Means", 2020. It works on rows that one rank holds.
 """
 
-
 import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.random import Dice
 from streamkm.data.dataset import Dataset
 from streamkm.kmeans.lloyd import Rule, settle
-from streamkm.kmeans.state import Outcome
+
+PATIENCE = 20  # Breaths in a row that bring nothing.
+BREATH_COST = 8  # In assignments, beside the iterations: some passes cannot use bounds.
 
 
-def breathe(sample: Dataset, centers: Array, rule: Rule, passes: int, dice: Dice) -> Outcome:
-    """The best that is found in about `passes` assignments."""
+def breathe(sample: Dataset, centers: Array, rule: Rule, effort: int, dice: Dice) -> Array:
+    """The best centers that are found in about `effort` assignments."""
     best = settle(sample, centers, rule)
-    k, spent = len(centers), best.state.iteration + 1
-    depth = min(max(k // 8, min(k, 5)), sample.count - k)
-    while depth and spent < passes and best.inertia > 0 and k > 1:
-        wider = settle(sample, _split(sample, best.state.centers, depth, dice / spent), rule)
+    k, spent, failures = len(centers), best.state.iteration, 0
+    depth = deepest = min(max(k // 8, min(k, 5)), sample.count - k) if k > 1 else 0
+    while depth and best.inertia > 0 and spent < effort and failures < min(4 + k, PATIENCE):
+        # Each failure makes the choice of clusters more random, so as to try something new.
+        more = _split(sample, best.state.centers, depth, min(failures / 4, 1), dice / spent)
+        wider = settle(sample, more, rule)
         trial = settle(sample, _thin(sample, wider.state.centers, k), rule)
-        spent += wider.state.iteration + trial.state.iteration + 8
-        if trial.inertia >= best.inertia * (1 - rule.tol):
-            depth = depth * 3 // 4
-        if trial.inertia < best.inertia:
-            best = trial
-    return best
+        spent += wider.state.iteration + trial.state.iteration + BREATH_COST
+        if trial.inertia < best.inertia * (1 - rule.tol):
+            failures = 0
+        else:
+            depth, failures = depth * 2 // 3 or deepest, failures + 1
+        best = min(best, trial, key=lambda outcome: outcome.inertia)
+    return best.state.centers
 
 
-def _split(sample: Dataset, centers: Array, count: int, dice: Dice) -> Array:
+def _split(sample: Dataset, centers: Array, count: int, noise: float, dice: Dice) -> Array:
     """The centers, and a second one in each of the `count` clusters with the most error."""
     sample.assign(centers, measure=True)
-    labels = sample.engine.labels
-    errors = sample.engine.squared * sample.weights_of(slice(0, sample.count))
-    worst = np.argsort(-np.bincount(labels, errors, len(centers)), kind="stable")[:count]
-    priorities = errors / (1 - dice.uniform(sample.count))
-    highest = np.zeros(len(centers))
+    labels, errors = sample.engine.labels, sample.engine.squared * sample.own_weights()
+    luck = 1 - noise * (dice / "clusters").uniform(len(centers))
+    worst = np.argsort(-np.bincount(labels, errors, len(centers)) * luck, kind="stable")[:count]
+
+    # The new center starts a little way towards a row that is drawn by its error.
+    priorities, highest = errors / (1 - dice.uniform(sample.count)), np.zeros(len(centers))
     np.maximum.at(highest, labels, priorities)
-    drawn = np.zeros(len(centers), np.int64)
-    winners = np.flatnonzero(priorities == highest[labels])
-    drawn[labels[winners]] = winners
+    winners, drawn = np.flatnonzero(priorities == highest[labels]), np.zeros(len(centers), int)
+    np.maximum.at(drawn, labels[winners], winners)
     towards = sample.rows_at(drawn[worst]) - centers[worst]
     return np.concatenate([centers, centers[worst] + 0.01 * towards])
 
@@ -48,7 +52,7 @@ def _split(sample: Dataset, centers: Array, count: int, dice: Dice) -> Array:
 def _thin(sample: Dataset, centers: Array, k: int) -> Array:
     """The k centers that are left when those are dropped whose rows would lose the least."""
     labels, squared = sample.nearest(centers, 2)
-    losses = (squared[:, 1] - squared[:, 0]) * sample.weights_of(slice(0, sample.count))
+    losses = (squared[:, 1] - squared[:, 0]) * sample.own_weights()
     usefulness = np.bincount(labels[:, 0], losses, len(centers))
     neighbours = sample.of_points(centers).nearest(centers, 2)[0][:, 1].tolist()
     dropped: list[int] = []

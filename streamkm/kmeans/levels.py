@@ -19,17 +19,17 @@ def in_two_levels(sample: Dataset, k: int, spherical: bool, dice: Dice) -> Array
     few = fair_sample(sample, 256 * regions, dice / "few")
     coarse = settle(few, plus_plus(few, regions, dice / "regions"), Rule(10, 1e-3, spherical))
     labels, squared = (column[:, 0] for column in sample.nearest(coarse.state.centers, 1))
-    weights = sample.weights_of(slice(0, sample.count))
+    weights = sample.own_weights()
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     errors = np.bincount(labels, weights * squared)
-    shares = _apportion(k, errors**E("EP",1.0), np.bincount(labels))
+    shares = _apportion(k, np.sqrt(errors), np.bincount(labels))
 
     centers = []
     for region, (rows, share) in enumerate(zip(members, shares, strict=True)):
         if share:
             part = sample.subset(rows, weights[rows] if sample.blocks.weighted else None)
-            start = plus_plus(part, share, dice/region) if E("PP",0) else part.rows_at(random_rows(part, share, dice / region))
-            centers.append(settle(part, start, Rule(E("FI",5), 1e-3, spherical)).state.centers)
+            start = part.rows_at(random_rows(part, share, dice / region))
+            centers.append(settle(part, start, Rule(6, 1e-3, spherical)).state.centers)
     return np.concatenate(centers)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from streamkm.base.arrays import Array
 from streamkm.data.dataset import Dataset
 from streamkm.kmeans.state import Outcome, State
-from streamkm.kmeans.update import Update, update
+from streamkm.kmeans.update import Update, has_empty, update
 
 CANCELLED = 1e-6  # A carried loss that falls to this share of the last summed one is summed anew.
 STRIDE = 0.1  # A run does not stop just before an update that cuts the loss by this share.
@@ -30,8 +30,10 @@ def iterate(data: Dataset, state: State, rule: Rule) -> Iterator[State | Outcome
         state = replace(state, history=(tally.loss,), summed=tally.loss)
     while True:
         yield state
+        if has_empty(tally) and not measured:
+            tally, measured = data.assign(state.centers, measure=True), True
         sizes, last = tally.counts.copy(), state.history[-1]
-        step = update(data, state.centers, tally, measured, rule.spherical)
+        step = update(data, state.centers, tally, rule.spherical)
         converged = _has_converged(state, step, rule.tol)
         if converged or state.iteration >= rule.max_iter:
             inertia = (tally if measured else data.assign(state.centers, measure=True)).loss
@@ -39,7 +41,8 @@ def iterate(data: Dataset, state: State, rule: Rule) -> Iterator[State | Outcome
             return
 
         # Rows gain about as much as centers do. Measuring a likely last pass saves one more.
-        measured = state.iteration + 1 == rule.max_iter or 1.5 * step.fall <= rule.tol * last
+        may_end = state.iteration + 1 == rule.max_iter or 1.5 * step.fall <= rule.tol * last
+        measured = may_end or step.refilled
         tally = data.assign(step.centers, measured)
         fall = step.fall + tally.gain
         loss, summed = last - fall, state.summed

@@ -13,7 +13,7 @@ def plus_plus(sample: Dataset, k: int, dice: Dice) -> Array:
     """Each next center is the best of a few rows, drawn by their share of the loss."""
     trials = 2 + int(math.log(k))
     luck = dice.uniform(k * trials).reshape(k, trials)
-    weights = sample.weights_of(slice(0, sample.count))
+    weights = sample.own_weights()
     centers = [sample.rows_at(_draw(weights, luck[0, :1]))[0]]
     closest = sample.nearest(centers[0][None], 1)[1][:, 0]
     for draws in luck[1:]:

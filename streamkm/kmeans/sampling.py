@@ -81,14 +81,14 @@ def far_reaching_sample(
     Clustering via Lightweight Coresets", 2018). This costs one pass.
     """
     data.begin("sampling")
-    squared = data.distances_to(landmarks)
+    squared, typical = data.distances_to(landmarks), typical or 1e-200
 
     def importance(rows: slice) -> Array:
-        values = data.weights_of(rows) * (1 + squared[rows] / typical)
+        values = data.weights_of(rows) * (squared[rows] + typical)
         data.blocks.scratch.release(squared[rows])
         return values
 
     indices, certain = by_priority(data, size, dice, importance)
     indices = np.sort(indices)
-    stands_for = certain / (1 + data.values_at(indices, squared) / typical)
+    stands_for = certain / (data.values_at(indices, squared) + typical)
     return data.subset(indices, np.maximum(data.weights_at(indices), stands_for))

@@ -1,29 +1,57 @@
 """From the name of an initializer to starting centers."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from streamkm.base.arrays import Array
+from streamkm.base.geometry import to_unit_length
 from streamkm.base.random import Dice
 from streamkm.base.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
+from streamkm.kmeans.contest import contest
 from streamkm.kmeans.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.plus_plus import plus_plus
 from streamkm.kmeans.sampling import fair_sample, random_rows
+from streamkm.kmeans.search import search, search_sample
 from streamkm.kmeans.state import Start
 
 
 def initialize(
     data: Dataset, ks: Sequence[int], settings: Settings, so_far: Array | None
 ) -> Iterator[Start]:
-    init, k, dice = settings.init, ks[0], Dice.seeded(settings.seed)
-    if init == "random":
+    """The start; before it, whatever is worth a checkpoint. `so_far` is the last of those."""
+    dice = Dice.seeded(settings.seed)
+    if len(ks) == 1 and settings.n_init == 1:
+        yield from _one_start(data, ks[0], settings, dice, so_far)
+        return
+
+    def start_on(sample: Dataset, k: int, number: int) -> Array:
+        return [*_one_start(sample, k, settings, dice / number, None)][-1].centers
+
+    sample = search_sample(data, max(ks), dice / "sample")
+    data.begin("comparing candidates", passes=None)
+    yield sample.alone(partial(contest, ks=ks, settings=settings, start_on=start_on))
+
+
+def _one_start(
+    data: Dataset, k: int, settings: Settings, dice: Dice, so_far: Array | None
+) -> Iterator[Start]:
+    if settings.init == "auto":
+        sample = search_sample(data, k, dice / "sample")
+        data.begin("searching on a sample", passes=None)
+        spherical = settings.spherical
+        yield Start(sample.alone(lambda rows: search(rows, data.count, k, spherical, dice)))
+    elif settings.init == "k-means++":
+        sample = fair_sample(data, max(64 * k, 1 << 15), dice / "sample")
+        data.begin("k-means++ on a sample", passes=None)
+        yield Start(sample.alone(partial(plus_plus, k=k, dice=dice)))
+    elif settings.init == "random":
         yield Start(data.rows_at(random_rows(data, k, dice)))
-    elif init in ("k-means++", "auto"):
-        yield Start(fair_sample(data, max(16 * k, 8192), dice / "sample").alone(lambda s: plus_plus(s, k, dice)))
     else:
         if so_far is None:
-            psc = init == PSC_INITIALIZER
-            so_far = first_center(data, psc_first_row(data.count) if psc else random_rows(data, 1, dice)[0])
-        yield Start(so_far, len(so_far) == k)
+            as_psc = settings.init == PSC_INITIALIZER
+            row = psc_first_row(data.count) if as_psc else random_rows(data, 1, dice)[0]
+            so_far = first_center(data, row)
+            yield Start(so_far, complete=k == 1)
         for centers in orthogonal(data, so_far, k, dice):
-            yield Start(centers, len(centers) == k)
+            yield Start(centers, complete=len(centers) == k)

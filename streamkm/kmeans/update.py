@@ -11,6 +11,8 @@ from streamkm.base.geometry import squared_distances, to_unit_length
 from streamkm.data.dataset import Dataset
 from streamkm.kernels.sums import take_means
 
+VALUES_A_THREAD = 1 << 15
+
 
 @dataclass(frozen=True)
 class Update:
@@ -19,27 +21,37 @@ class Update:
     refilled: bool
 
 
-def update(data: Dataset, centers: Array, tally: Tally, measured: bool, spherical: bool) -> Update:
-    means, masses = _means(tally, centers)
+def update(data: Dataset, centers: Array, tally: Tally, spherical: bool) -> Update:
+    """If a cluster is empty, this needs the distances, so the assignment must have measured."""
+    means, masses, shifts = _means(data, tally, centers)
     moved, refilled = means, False
-    if len(empty := np.flatnonzero(masses == 0)):
-        if not measured:
-            data.assign(centers, measure=True)
-        moved, refilled = _refill(data, tally, means, empty)
+    if not masses.all():
+        moved, refilled = _refill(data, tally, means, np.flatnonzero(masses == 0))
     if spherical:
         moved = to_unit_length(moved)
-
     # A cluster's loss is its loss about the mean, plus its weight × ‖center − mean‖².
-    closer = squared_distances(centers, means)
     if moved is not means:
-        closer -= squared_distances(moved, means)
-    return Update(moved, math.fsum((masses * closer).tolist()), refilled)
+        off = (moved != means).any(axis=1)
+        shifts[off] -= squared_distances(moved[off], means[off])
+        shifts[(moved == centers).all(axis=1)] = 0
+    return Update(moved, math.fsum((masses * shifts).tolist()), refilled)
 
 
-def _means(tally: Tally, fallback: Array) -> tuple[Array, Array]:
-    means, masses = fallback.copy(), np.empty(len(fallback))
-    take_means(tally.sums, tally.counts, tally.grid.units, means, masses)
-    return means, masses
+def has_empty(tally: Tally) -> bool:
+    return not (tally.sums[:, :, -1].any(axis=1) if tally.weighted else tally.counts).all()
+
+
+def _means(data: Dataset, tally: Tally, centers: Array) -> tuple[Array, Array, Array]:
+    """Each cluster's mean and weight, and the squared distance from its center to that mean."""
+    means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
+
+    def take(part: slice) -> None:
+        sums = tally.sums[part], tally.counts[part], tally.grid.units
+        take_means(*sums, centers[part], means[part], masses[part], shifts[part])
+
+    step = -(-max(VALUES_A_THREAD, centers.size // data.blocks.threads) // data.width)
+    data.runtime.workers.map(take, [slice(at, at + step) for at in range(0, len(centers), step)])
+    return means, masses, shifts
 
 
 def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Array, bool]:
@@ -59,6 +71,6 @@ def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Ar
     distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
     far, rows = far[distinct], rows[distinct]
     tally.add(data.values_at(far, data.engine.labels), rows, data.weights_at(far), sign=-1)
-    moved, _ = _means(tally, means)
+    moved, _, _ = _means(data, tally, means)
     moved[empty[: len(rows)]] = rows
     return moved, True

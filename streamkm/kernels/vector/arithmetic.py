@@ -76,6 +76,7 @@ def _define_arithmetic(name: str, on_integers: str, on_floats: str = "") -> None
 _define_arithmetic("add", "add", "fadd")
 _define_arithmetic("sub", "sub", "fsub")
 _define_arithmetic("mul", "mul", "fmul")
+_define_arithmetic("truediv", "sdiv", "fdiv")
 _define_arithmetic("and", "and_")
 _define_arithmetic("or", "or_")
 _define_arithmetic("lshift", "shl")

@@ -1,0 +1,27 @@
+"""Bringing a sample together on the first rank, within its budget."""
+
+from itertools import accumulate
+
+from streamkm.base.arrays import Array
+from streamkm.base.comm import Comm
+from streamkm.base.engine import Scratch
+from streamkm.base.sizes import MIB
+
+ROUND_BYTES = 8 * MIB
+
+
+def gather(own: Array, comm: Comm, scratch: Scratch) -> Array:
+    """On the first rank, the arrays of all ranks end to end; on the others, their own."""
+    if comm.size == 1:
+        return own
+    counts = comm.allgather(len(own))
+    row_items = own.shape[1] if own.ndim == 2 else 1
+    whole = scratch.array(sum(counts) * row_items * (comm.rank == 0), own.dtype)
+    whole = whole.reshape(-1, *own.shape[1:])
+    step = max(ROUND_BYTES // (comm.size * row_items * own.itemsize), 1)
+    for first in range(0, max(counts), step):
+        parts = comm.exchange([own[first : first + step], *[own[:0]] * (comm.size - 1)])
+        for start, part in zip(accumulate(counts, initial=first), parts, strict=False):
+            whole[start : start + len(part)] = part
+            scratch.release(whole[start : start + len(part)], own[first : first + step])
+    return own if comm.rank else whole

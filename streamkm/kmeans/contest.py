@@ -1,0 +1,55 @@
+"""Several starts, or several k, compared on one sample. Only the winner goes on to all rows."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.random import Dice
+from streamkm.base.settings import Settings
+from streamkm.data.dataset import Dataset
+from streamkm.kmeans.lloyd import Rule, settle
+from streamkm.kmeans.sampling import evenly
+from streamkm.kmeans.silhouette import silhouettes
+from streamkm.kmeans.state import Start
+
+PROBES = 1024
+
+
+def contest(
+    sample: Dataset,
+    ks: Sequence[int],
+    settings: Settings,
+    start_on: Callable[[Dataset, int, int], Array],
+) -> Start:
+    """For each k, the start that ends with the least loss; among those, the best silhouette."""
+    rule = Rule(Settings.max_iter, Settings.tol, settings.spherical)  # Not the run's own.
+    judges = _judges(sample, max(ks), Dice.seeded(settings.seed) / "judges")
+    finalists = []
+    for k in ks:
+        starts = (start_on(sample, k, number) for number in range(settings.n_init))
+        outcomes = enumerate(settle(sample, centers, rule) for centers in starts)
+        number, best = min(outcomes, key=lambda pair: pair[1].inertia)
+        score = _silhouette(sample, judges, best.state.centers)
+        figures = {"k": k, "start": number, "loss": best.inertia, "silhouette": score}
+        finalists.append((best.state.centers, figures))
+    centers, winner = max(finalists, key=lambda finalist: finalist[1]["silhouette"])
+    table = tuple({**figures, "chosen": figures is winner} for _, figures in finalists)
+    return Start(centers, candidates=table)
+
+
+def _judges(sample: Dataset, k: int, dice: Dice) -> Array:
+    """The rows that silhouettes are taken among, drawn by weight."""
+    count = min(max(4096, 16 * k), sample.count)
+    if not sample.blocks.weighted:
+        return evenly(sample.count, count, dice)
+    running = np.cumsum(sample.own_weights())
+    marks = (np.arange(count) + dice.uniform(count)) * (running[-1] / count)
+    return np.searchsorted(running, marks).clip(max=sample.count - 1)
+
+
+def _silhouette(sample: Dataset, judges: Array, centers: Array) -> float:
+    labels = sample.nearest(centers, 1)[0][judges, 0]
+    probes = np.arange(0, len(judges), -(-len(judges) // PROBES))
+    return math.fsum(silhouettes(sample.rows_at(judges), labels, probes).tolist()) / len(probes)

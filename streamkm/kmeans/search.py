@@ -1,0 +1,61 @@
+"""The default start: search on a sample in memory, so that the full passes only polish.
+
+Effort is counted in assignments, never by the clock, so the answer stays reproducible.
+"""
+
+from streamkm.base.arrays import Array
+from streamkm.base.random import Dice
+from streamkm.data.dataset import Dataset
+from streamkm.kmeans.breathing import breathe
+from streamkm.kmeans.levels import in_two_levels
+from streamkm.kmeans.lloyd import Rule, settle
+from streamkm.kmeans.plus_plus import plus_plus
+from streamkm.kmeans.sampling import fair_sample, far_reaching_sample
+
+PILOT_ROWS = 4096
+LANDMARKS = 16
+MANY_CENTERS = 2048  # From here on, k-means++ and breathing cost more than they bring.
+
+
+def search_sample(data: Dataset, k: int, dice: Dice) -> Dataset:
+    """Centers fitted on m rows each are about 1 / m worse than the best, so m is large."""
+    size = min(1024 * k, data.count // 4, (1 << 27) // data.width)
+    return _coreset(data, max(size, _small_size(k, data.width)), dice)
+
+
+def search(sample: Dataset, count: int, k: int, spherical: bool, dice: Dice) -> Array:
+    """Centers for `count` rows, from their `search_sample` on one rank."""
+    small = _coreset(sample, _small_size(k, sample.width), dice / "small")
+    if k >= MANY_CENTERS:
+        centers = in_two_levels(small, k, spherical, dice)
+    else:
+        seeds = plus_plus(_coreset(small, max(16 * k, 1 << 13), dice / "seeds"), k, dice)
+        effort = _effort(small, count, k)
+        centers = breathe(small, seeds, Rule(30, 1e-3, spherical), effort, dice / "breaths")
+    if sample.count == count:  # The iterations to come will see these very rows.
+        return centers
+    return settle(sample, centers, Rule(30, 1e-4, spherical)).state.centers
+
+
+def _small_size(k: int, width: int) -> int:
+    """Enough rows to tell a good arrangement of the centers from a bad one."""
+    return max(64 * k, min((1 << 20) // width, 1 << 16))
+
+
+def _effort(small: Dataset, count: int, k: int) -> int:
+    """Assignments of the sample: a fixed allowance, and the worth of a few passes over all rows."""
+    cost = 200_000 + small.count * (10 + k * (small.width + 8) // 250)  # Roughly nanoseconds.
+    return 150_000_000 // cost + 6 * min(count // small.count, 20)
+
+
+def _coreset(data: Dataset, size: int, dice: Dice) -> Dataset:
+    """`size` weighted rows that stand for the data, or all of it if that is not much more."""
+    if data.count <= 2 * size:
+        return fair_sample(data, data.count, dice)
+
+    def find_landmarks(pilot: Dataset) -> tuple[Array, float]:
+        outcome = settle(pilot, plus_plus(pilot, LANDMARKS, dice / "landmarks"), Rule(3, 1e-2))
+        return outcome.state.centers, outcome.inertia / pilot.total_weight()
+
+    landmarks, typical = fair_sample(data, PILOT_ROWS, dice / "pilot").alone(find_landmarks)
+    return far_reaching_sample(data, size, landmarks, typical, dice)

@@ -1,0 +1,88 @@
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import script
+from runs import blobs, differences
+
+import streamkm
+from streamkm.base.sizes import GIB, MIB, format_size, parse_size
+from streamkm.data import machine
+
+PEAK = """
+import re, sys, streamkm
+streamkm.cluster(sys.argv[1], 20, sys.argv[2], memory=sys.argv[3], init=sys.argv[4], max_iter=2)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("shape", "init"), [((2_400_000, 128), "auto"), ((20_000_000, 2), "random")])
+def test_resident_memory_stays_within_the_budget(tmp_path, shape, init):
+    """The wide rows are four times the budget. The narrow ones' labels and bounds exceed it."""
+    streamkm.cluster(blobs(100, 2), 2)  # The compiler has no budget.
+    rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "float32", shape)
+    rows.reshape(-1, 10_000, shape[1])[:] = blobs(10_000, shape[1])
+    del rows
+    peak = script(PEAK, tmp_path / "rows.npy", tmp_path / "run.zarr", "290M", init).stdout
+    assert int(peak) * 1024 <= 290 * MIB
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.npy", "run.zarr"]
+    (tmp_path / "rows.npy").unlink()
+
+
+@pytest.mark.parametrize("init", ["auto", "orthogonal", "random"])
+@pytest.mark.parametrize("io", ["mmap", "read"])
+def test_spilling_changes_nothing(tmp_path, init, io):
+    np.save(tmp_path / "rows.npy", rows := blobs(150_000, 8, dtype="float32"))
+    (scratch := tmp_path / "scratch").mkdir()
+    options = {"init": init, "max_iter": 5, "weights": np.arange(len(rows)) % 5}
+    tight = streamkm.cluster(tmp_path / "rows.npy", 9, memory="1M", scratch=scratch, io=io, **options)
+    assert differences(tight, streamkm.cluster(rows, 9, threads=1, **options)) == []
+    assert not any(scratch.iterdir())
+
+
+def test_text_beyond_the_budget_is_converted_first(tmp_path):
+    np.savetxt(tmp_path / "rows.txt", rows := blobs(20_000, 8))
+    run = streamkm.cluster(tmp_path / "rows.txt", 5, tmp_path / "run.h5", memory="1M")
+    assert differences(run, streamkm.cluster(rows, 5)) == []
+
+
+def test_a_budget_too_small_for_the_centers_is_refused_with_the_amount():
+    rows, options = blobs(3000, 100), {"init": "random", "max_iter": 0}
+    with pytest.raises(streamkm.StreamkmError, match="the budget is 10M") as refusal:
+        streamkm.cluster(rows, 2000, memory="10M", **options)
+    needed = re.search(r"--memory (\S+)", str(refusal.value))[1]
+    assert len(streamkm.cluster(rows, 2000, memory=needed, **options).centers) == 2000
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": "3000", "job/memory.stat": "anon 1000\nfile 1900"}),
+        (
+            "4:memory:/job",
+            {"memory/job/memory.limit_in_bytes": "3000", "memory/job/memory.stat": "total_rss 1000"},
+        ),
+    ],
+)
+def test_the_default_budget_heeds_cgroups(tmp_path, monkeypatch, membership, files):
+    for name, text in {"cgroup": membership, "job/step/memory.max": "max", **files}.items():
+        Path(tmp_path, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(tmp_path, name).write_text(text)
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "cgroup")
+    assert machine.available_memory() == 2000
+
+
+def test_the_default_budget_heeds_slurm(monkeypatch):
+    monkeypatch.delenv("SLURM_MEM_PER_NODE", raising=False)
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "10")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
+    assert machine.available_memory() == 30 * MIB
+
+
+def test_sizes():
+    assert [*map(parse_size, ["512M", "1.5gb", "2 GiB", 77])] == [512 * MIB, 3 * GIB // 2, 2 * GIB, 77]
+    assert [*map(format_size, [77, GIB, GIB + 1])] == ["77B", "1G", "1.1G"]

@@ -1,0 +1,113 @@
+"""Every engine gives the reference's bytes."""
+
+import os
+import platform
+import sys
+from unittest import mock
+
+import hard_rows
+import numpy as np
+import pytest
+from hard_rows import KINDS, coarse_codes, disagreements
+from processes import run
+from runs import DEVICES, blobs, differences, needs_gpu, squared_table
+
+import streamkm
+from streamkm.kernels.compiler import FEATURES
+from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
+
+ENGINES = [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=needs_gpu)]
+AVX2 = "+sse4.2,+avx,+avx2,+fma"
+INSTRUCTION_SETS = {
+    "sse2": ("x86-64", ""),
+    "avx2": ("haswell", AVX2),
+    "avx-vnni": ("alderlake", f"{AVX2},+avxvnni"),
+    "avx512": ("skylake-avx512", f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"),
+}
+
+
+@pytest.mark.parametrize(("device", "coarse"), ENGINES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_hard_rows(kind, device, coarse):
+    assert [seed for seed in range(12) if disagreements(kind, seed, device, coarse)] == []
+
+
+@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+def test_each_lesser_instruction_set(name):
+    processor, features = INSTRUCTION_SETS[name]
+    own, wanted = set(FEATURES.split(",")), set(filter(None, features.split(",")))
+    if platform.machine() != "x86_64" or not wanted <= own:
+        pytest.skip(f"this processor cannot run {name}")
+    environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
+    assert run(sys.executable, hard_rows.__file__, env=environment).stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize(("device", "coarse"), ENGINES)
+@pytest.mark.parametrize(("d", "k"), [(2, 700), (40, 150), (1100, 9)])
+def test_many_groups_tiles_and_blocks(d, k, device, coarse):
+    rows = blobs(3000, d, groups=40, spread=1.0, dtype="float32")
+    options = {"init": "random", "max_iter": 12, "tol": 0}
+    with coarse_codes(coarse):
+        found = streamkm.cluster(rows, k, device=device, **options)
+    assert differences(found, streamkm.cluster(rows, k, device="reference", **options)) == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("init", ["auto", "k-means++"])
+def test_searching_starts(init, device):
+    rows = blobs(400, 5)
+    found, wanted = (streamkm.cluster(rows, 4, init=init, device=d) for d in (device, "reference"))
+    assert differences(found, wanted) == []
+
+
+def test_the_reference_finds_the_nearest_center():
+    rows = blobs(300, 11)
+    found = streamkm.cluster(rows, 7, init="random", max_iter=2, device="reference")
+    table = squared_table(rows, found.centers)
+    assert (found.labels == table.argmin(axis=1)).all()
+    np.testing.assert_allclose(found.distances**2, table.min(axis=1), rtol=1e-14)
+
+
+def mislabels_between_centers(device):
+    """The rounding of the codes is larger than the gap between the two nearest centers."""
+    rows = hard_rows.near_ties(np.random.default_rng(0), 3000, 40)
+    return mislabels(rows, rows[:12], device)
+
+
+def mislabels_at_the_hub(device):
+    """Rows are so near the origin that only the rounding of the keys is left to go wrong."""
+    rng = np.random.default_rng(0)
+    rim = rng.standard_normal((40, 40))
+    rim /= np.linalg.norm(rim, axis=1, keepdims=True)
+    return mislabels(3e-7 * rng.standard_normal((30_000, 40)), rim, device)
+
+
+def mislabels(rows, centers, device):
+    ours, right = (
+        streamkm.cluster(rows, len(centers), init=centers, max_iter=0, device=engine).labels
+        for engine in (device, "reference")
+    )
+    return np.count_nonzero(ours != right)
+
+
+def on_gpu(*values):
+    return pytest.param(*values, "cuda", False, marks=needs_gpu)
+
+
+@pytest.mark.parametrize(
+    ("margin", "zero", "trial", "device", "coarse"),
+    [
+        ("kernels.codes.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", False),
+        ("kernels.codes.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", True),
+        ("kernels.codes.SLACK", 0.0, mislabels_at_the_hub, "cpu", False),
+        on_gpu("engines.cuda.batch.MARGIN_FACTOR", 0.0, mislabels_between_centers),
+        on_gpu("kernels.cuda.SLACK", 0.0, mislabels_at_the_hub),
+    ],
+)
+def test_each_margin_is_needed_and_enough(margin, zero, trial, device, coarse):
+    if coarse and not HAS_BYTE_PRODUCTS:
+        pytest.skip("this processor has no 8-bit screen")
+    with coarse_codes(coarse):
+        assert trial(device) == 0
+        with mock.patch(f"streamkm.{margin}", zero):
+            assert trial(device) > 0

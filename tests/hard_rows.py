@@ -1,0 +1,109 @@
+"""Rows on which a shortcut is likely to go wrong. Run as a script, it compares the engines."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+from runs import differences
+
+import streamkm
+
+
+def lattice(rng, n, d):
+    return rng.integers(-2, 3, (n, d)).astype("int8")
+
+
+def near_ties(rng, n, d):
+    """Between a few poles, off the middle by amounts down to the last bit."""
+    poles = rng.standard_normal((12, d))
+    a, b = poles[rng.integers(12, size=(2, n))]
+    share = 0.5 + rng.standard_normal((n, 1)) * 10.0 ** rng.integers(-17, -1, (n, 1))
+    return np.concatenate([poles, (a * share + b * (1 - share))[12:]])
+
+
+def duplicates(rng, n, d):
+    return rng.standard_normal((50, d)).astype("float16")[rng.integers(50, size=n)]
+
+
+def large_offset(rng, n, d):
+    return (1e5 + 0.1 * rng.standard_normal((n, d))).astype("float32")
+
+
+def far_apart(rng, n, d):
+    return rng.standard_normal((n, d)) + 1e7 * rng.integers(2, size=(n, 1))
+
+
+def mixed_scales(rng, n, d):
+    return rng.standard_normal((n, d)) * 10.0 ** rng.integers(-8, 9, d)
+
+
+def heavy_tails(rng, n, d):
+    return (rng.standard_normal((n, d)) * np.exp(5 * rng.standard_normal((n, 1)))).astype("float32")
+
+
+def fill_values(rng, n, d):
+    rows = rng.standard_normal((n, d)).astype("float32")
+    rows[rng.integers(n, size=4), rng.integers(d, size=4)] = [3.4e38, -3.4e38, 1e12, 1e-44]
+    return rows
+
+
+def extreme(rng, n, d):
+    return rng.standard_normal((n, d)) * 10.0 ** rng.choice([-120, -30, 25, 120])
+
+
+def saturated(rng, n, d):
+    """Every code is at its limit, which is where an integer sum would overflow."""
+    signs = rng.integers(2, size=(n, 1)) ^ (rng.random((n, d)) < 0.02)
+    return (255 * signs).astype("uint8")
+
+
+def gaps(rng, n, d):
+    rows = rng.standard_normal((n, d)).astype("float16")
+    rows[rng.integers(40, n, size=9), rng.integers(d, size=9)] = [np.nan, np.inf, -np.inf] * 3
+    rows[50:55] = 0
+    return rows
+
+
+KINDS = [
+    *(lattice, near_ties, duplicates, large_offset, far_apart, mixed_scales),
+    *(heavy_tails, fill_values, extreme, saturated, gaps),
+]
+
+
+def coarse_codes(wanted):
+    """Small inputs would never get 8-bit codes of their own accord."""
+    from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
+
+    return mock.patch("streamkm.engines.cpu.coarse_pays", return_value=wanted and HAS_BYTE_PRODUCTS)
+
+
+def disagreements(kind, seed, device="cpu", coarse=False):
+    rng = np.random.default_rng([KINDS.index(kind), seed])
+    d, k = rng.choice([1, 2, 3, 7, 16, 33, 70, 130]), rng.choice([2, 5, 12, 33])
+    rows = kind(rng, rng.integers(300, 700), d)
+    options = {"init": rows[:k], "max_iter": 8, "tol": 0, "missing": "skip"}
+    options |= [
+        {},
+        {},
+        {"normalize": "standard"},
+        {"weights": rng.random(len(rows)) * rng.integers(3, size=len(rows))},
+        {"init": "random", "normalize": "l2"},
+        {"init": "orthogonal", "spherical": True},
+    ][seed % 6]
+    with warnings.catch_warnings(), coarse_codes(coarse):
+        warnings.filterwarnings("ignore", "Only .* rows are distinct")
+        wanted = streamkm.cluster(rows, k, device="reference", **options)
+        memory = "1M" if seed % 2 else None
+        found = differences(streamkm.cluster(rows, k, device=device, memory=memory, **options), wanted)
+        for top in (1, 2):
+            ours, theirs = (
+                streamkm.predict(wanted, rows, top=top, missing="skip", device=engine)
+                for engine in (device, "reference")
+            )
+            found += differences(ours, theirs) + ["top"] * (ours.top_labels != theirs.top_labels).any().item()
+    return found
+
+
+if __name__ == "__main__":
+    cases = [(kind, seed, "cpu", seed % 4 < 2) for kind in KINDS for seed in range(4)]
+    print([(case[0].__name__, case[1]) for case in cases if disagreements(*case)])

@@ -1,0 +1,41 @@
+"""Data to cluster, the devices to do it on, and the test for equal bytes."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+
+
+def _has_gpu():
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("triton")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+HAS_GPU = _has_gpu()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU and the cuda extra")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+def blobs(n, d, groups=10, spread=3.0, seed=0, dtype="float64"):
+    rng = np.random.default_rng(seed)
+    means = spread * rng.standard_normal((groups, d))
+    return (means[rng.integers(groups, size=n)] + rng.standard_normal((n, d))).astype(dtype)
+
+
+def fingerprint(run):
+    """Everything that must not depend on the resources."""
+    arrays = ("labels", "distances", "centers", "sizes", "history")
+    figures = {"inertia": run.inertia, "n_iter": run.n_iter, "converged": run.converged}
+    return figures | {name: getattr(run, name).tobytes() for name in arrays}
+
+
+def differences(run, other):
+    ours, theirs = fingerprint(run), fingerprint(other)
+    return [name for name in ours if ours[name] != theirs[name]]
+
+
+def squared_table(rows, centers):
+    return np.square(np.asarray(rows, float)[:, None] - centers).sum(axis=2)
