@@ -1,24 +1,32 @@
 """k-means for data larger than memory: fast, and the same bytes on any ranks, threads or memory."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamkm.base.errors import StreamkmError as StreamkmError
     from streamkm.jobs.clustering import cluster as cluster
     from streamkm.jobs.converting import convert as convert
+    from streamkm.jobs.describing import info as info
+    from streamkm.jobs.exporting import export as export
     from streamkm.jobs.predicting import predict as predict
+    from streamkm.jobs.report.reporting import report as report
     from streamkm.jobs.run import Run as Run
     from streamkm.jobs.run import load as load
 
 # Names are imported on first use, since numba alone would triple the time of `streamkm --help`.
 _HOMES = {
+    "KMeans": "estimator",
     "Run": "jobs.run",
     "StreamkmError": "base.errors",
     "cluster": "jobs.clustering",
     "convert": "jobs.converting",
+    "export": "jobs.exporting",
+    "info": "jobs.describing",
     "load": "jobs.run",
     "predict": "jobs.predicting",
+    "report": "jobs.report.reporting",
 }
 
 
@@ -29,4 +37,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    # `help` fetches every name that is listed, which must not fail for want of an extra.
+    return sorted({*globals(), *_HOMES} - (set() if find_spec("sklearn") else {"KMeans"}))

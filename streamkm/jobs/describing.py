@@ -1,0 +1,181 @@
+"""`info`: what an input, a store or a run holds, and how far an unfinished one has come."""
+
+import os
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.base.options import sort_options
+from streamkm.base.progress import Progress
+from streamkm.base.reading import Reading
+from streamkm.base.runtime import Runtime
+from streamkm.base.settings import Resources
+from streamkm.base.table import Table
+from streamkm.jobs import claim
+from streamkm.jobs.checkpoints import Checkpoints
+from streamkm.jobs.derived import sources_of
+from streamkm.jobs.draft import read_recipe
+from streamkm.jobs.in_memory import InMemory
+from streamkm.jobs.run import Run, load
+from streamkm.jobs.runtime import running
+from streamkm.storage.containers import Container, is_ours, open_container
+from streamkm.storage.opening import open_input
+from streamkm.storage.suffixes import PARTIAL_SUFFIX, is_workplace
+from streamkm.storage.writing.journal import HEADER
+
+Description = dict[str, Any]
+
+
+def info(
+    data: Any, *, comm: Any = None, progress: Progress | None = None, **options: Any
+) -> Description:
+    """A description as JSON, whose "kind" is input, store, run or unfinished.
+
+    `data` is a run, or anything that `cluster` takes. The options are those for reading input.
+    """
+    reading, resources = sort_options(options, Reading, Resources)
+    if isinstance(data, list | tuple) and len(data) == 1 and _is_path(data[0]):
+        data = data[0]
+    with running(resources, comm, progress) as runtime:
+        if isinstance(data, Run):
+            return _describe_run(data)
+        found = _is_path(data) and runtime.comm.once(lambda: _describe_ours(Path(data), reading))
+        return found or _describe_input(data, reading, runtime)
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _describe_ours(path: Path, reading: Reading) -> Description | None:
+    folder = path if is_workplace(path) else Path(f"{path}{PARTIAL_SUFFIX}")
+    unfinished = _describe_unfinished(folder) if is_workplace(folder) and folder.is_dir() else None
+    if unfinished and (path == folder or not path.exists()):
+        return {"kind": "unfinished", **unfinished}
+    if reading.given() or not is_ours(path):
+        return None
+    container = open_container(path)
+    is_run = container.attributes.get("kind") == "run"
+    found = _describe_run(load(path)) if is_run else _describe_store(container)
+    return found | ({"unfinished": unfinished} if unfinished else {})
+
+
+def _describe_input(data: Any, reading: Reading, runtime: Runtime) -> Description:
+    with closing(InMemory(runtime)) as workplace, runtime.comm.together():
+        table = open_input(data, reading, runtime, lambda: workplace.subfolder("spool"))
+        return _describe_table(table)
+
+
+def _describe_table(table: Table) -> Description:
+    return {
+        "kind": "input",
+        "name": table.name,
+        **_describe_rows(table.shape, table.dtype),
+        "has_ids": bool(table.id_width),
+        "column_names": list(table.column_names or ()),
+        **table.facts,
+    }
+
+
+def _describe_rows(shape: tuple[int, ...], dtype: np.dtype) -> Description:
+    count, width = map(int, shape)
+    return {
+        "rows": count,
+        "columns": width,
+        "type": dtype.name,
+        "bytes": count * width * dtype.itemsize,
+    }
+
+
+def _describe_store(store: Container) -> Description:
+    rows, found = store.array("rows"), store.attributes
+    return {
+        "kind": "store",
+        "name": str(store.path),
+        **_describe_rows(rows.shape, rows.dtype),
+        "has_ids": "ids" in store.names,
+        "column_names": found.get("column_names", []),
+        "missing_cells": found.get("missing_cells"),
+        "incomplete_rows": found.get("survey", {}).get("incomplete"),
+        "source": [os.path.normpath(store.path.parent / path) for path in found.get("source", ())],
+        "read_as": found.get("facts"),
+    }
+
+
+def _describe_run(run: Run) -> Description:
+    figures, found = run.summary(), run.output.attributes
+    low, middle, high = np.quantile(run.sizes, [0, 0.5, 1], method="lower").tolist()
+    empty = int((run.sizes == 0).sum())
+    return {
+        "kind": "run",
+        "name": figures.pop("output"),
+        "job": "predict" if found.get("predicted") else "cluster",
+        **{
+            name: value
+            for name, value in figures.items()
+            if name not in ("resumed_from", "timings")
+        },
+        "sizes": {"smallest": low, "median": middle, "largest": high, "empty": empty},
+        "settings": run.settings,
+        "arrays": sorted(run.output.names),
+        "column_names": found.get("column_names", []),
+        "source": [os.path.relpath(path) for path in sources_of(run)],
+    }
+
+
+def _describe_unfinished(folder: Path) -> Description:
+    """A job may be changing the folder meanwhile, so any file can vanish."""
+    recipe, holder = read_recipe(folder) or {}, _holder(folder)
+    checkpoint, chunks = Checkpoints(folder).load(), _saved_chunks(folder)
+    if chunks:
+        stage = "writing"
+    elif checkpoint:
+        stage = "iterating" if checkpoint.started else "initializing"
+    else:
+        stage = "nothing saved yet"
+    state = checkpoint.state if checkpoint else None
+    return {
+        "name": str(folder.with_suffix("")),
+        "job": recipe.get("job"),
+        "running": holder is not None,
+        "held_by": holder,
+        "stage": stage,
+        "centers_chosen": state and len(state.centers),
+        "iteration": state.iteration if state and state.history else None,
+        "loss": state.history[-1] if state and state.history else None,
+        "chunks_saved": chunks or None,
+        "settings": {
+            name: value for name, value in recipe.items() if name not in ("job", "input", "run")
+        },
+        "advice": None if holder else "Run the same command again to resume.",
+    }
+
+
+def _holder(folder: Path) -> str | None:
+    """The live job that has claimed the folder."""
+    for file in folder.glob(f"{claim.PREFIX}*"):
+        _, host, pid, started, _ = file.name.split("@")
+        with suppress(FileNotFoundError):
+            beating = time.time() - file.stat().st_mtime < claim.SILENT_SECONDS
+            if claim._is_running(int(pid), int(started)) if host == claim._host() else beating:
+                return f"process {pid} on {host.partition('+')[0]}"
+    return None
+
+
+def _saved_chunks(folder: Path) -> int:
+    """How many chunks of the output are in the writer's journal, for the array that has most."""
+    entries: set[tuple[int, int]] = set()
+    for journal in folder.glob("output/*.notes/*.journal"):
+        with suppress(FileNotFoundError), journal.open("rb") as file:
+            while len(header := file.read(HEADER.size)) == HEADER.size:
+                size, _ = HEADER.unpack(header)
+                if size % 12 or len(batch := file.read(size)) < size:
+                    break
+                entries |= {
+                    (a, b) for a, b, _ in np.frombuffer(batch, "<u4").reshape(-1, 3).tolist()
+                }
+    return max(Counter(array for array, _ in entries).values(), default=0)

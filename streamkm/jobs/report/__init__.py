@@ -1,0 +1,1 @@
+"""`report`: one HTML file that shows whether a clustering is any good."""

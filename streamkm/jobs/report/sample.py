@@ -1,0 +1,79 @@
+"""Fetching the sampled rows from the input, and making sure that they are the run's."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.engine import Scratch
+from streamkm.base.errors import StreamkmError
+from streamkm.base.geometry import squared_distances
+from streamkm.base.normalization import Normalization
+from streamkm.base.sizes import MIB
+from streamkm.base.table import Table
+from streamkm.jobs.job import Job
+from streamkm.jobs.report.census import Picks
+from streamkm.jobs.run import Run
+
+SPAN_BYTES = 4 * MIB
+SPANS_PER_THREAD = 4  # Between two deliveries to the first rank.
+
+
+@dataclass(frozen=True)
+class Sample:
+    picks: Picks
+    stored: Array  # The picked rows, in the input's order. Only the first rank has them.
+    places: Array  # For each pick, where its row is among those.
+    normalization: Normalization
+    scratch: Scratch
+
+    def rows(self, picks: Array) -> Array:
+        """Normalized, as the centers are."""
+        rows = self.normalization.apply(self.stored[self.places[picks]])
+        self.scratch.release(self.stored)
+        return rows
+
+
+def fetch_sample(job: Job, table: Table, run: Run, picks: Picks) -> Sample:
+    """Collective: the ranks share the reading."""
+    comm, workers, width = job.runtime.comm, job.runtime.workers, run.centers.shape[1]
+    if table.shape != (run.count, width):
+        raise StreamkmError(
+            f"There are {table.shape[0]:,} × {table.shape[1]:,} values in {table.name}, "
+            f"and the run is of {run.count:,} × {width:,}."
+        )
+    order = np.argsort(picks.rows)
+    wanted = Picks(*(values[order] for values in picks))
+    spans = table.spans(range(run.count), max(SPAN_BYTES // table.row_bytes, 1))
+    edges = np.unique(np.searchsorted(wanted.rows, [0, *(span.stop for span in spans)]))
+    parts = [slice(*pair) for pair in pairwise(edges.tolist())]
+
+    def take(part: slice) -> tuple[slice, Array]:
+        rows = table.take(wanted.rows[part])
+        _check_distances(rows, Picks(*(values[part] for values in wanted)), run, table.name)
+        job.runtime.progress.advance(len(rows))
+        return part, rows
+
+    job.runtime.progress.begin("sampling", len(order) // comm.size)
+    stored = job.scratch.array(0 if comm.rank else len(order) * width, table.dtype)
+    stored = stored.reshape(-1, width)
+    step = SPANS_PER_THREAD * sum(comm.allgather(workers.threads))
+    for first in range(0, len(parts), step):
+        taken = workers.map(take, parts[first : first + step][comm.rank :: comm.size])
+        for delivery in comm.exchange([taken, *[[]] * (comm.size - 1)]):
+            for part, rows in delivery:
+                stored[part] = rows
+                job.scratch.release(stored[part])
+    return Sample(picks, stored, np.argsort(order), run.normalization, job.scratch)
+
+
+def _check_distances(rows: Array, picks: Picks, run: Run, name: str) -> None:
+    """Unlike a file's name or time, these survive copying and conversion."""
+    with np.errstate(over="ignore"):
+        squared = squared_distances(run.normalization.apply(rows), run.centers[picks.labels])
+    if len(wrong := np.flatnonzero(~np.isclose(np.sqrt(squared), picks.distances, 1e-9, 0))):
+        raise StreamkmError(
+            f"Row {picks.rows[wrong[0]]} of {name}, counting from 0, is not the row that the run "
+            "has labelled."
+        )
