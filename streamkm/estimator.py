@@ -1,0 +1,270 @@
+"""`KMeans`: the jobs behind scikit-learn's interface."""
+
+import copy
+import os
+import warnings
+from functools import cache
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError, import_extra
+from streamkm.base.normalization import Normalization
+from streamkm.base.progress import Progress
+from streamkm.base.settings import Computing, Resources, Settings
+from streamkm.comm.launch import launched
+from streamkm.comm.serial import SerialComm
+from streamkm.jobs.clustering import cluster
+from streamkm.jobs.predicting import predict
+from streamkm.jobs.run import Run, model_parts
+from streamkm.jobs.transforming import transform
+from streamkm.storage.objects import is_instance
+
+import_extra("sklearn", "sklearn")
+
+from sklearn import base  # noqa: E402
+from sklearn.exceptions import ConvergenceWarning  # noqa: E402
+from sklearn.utils import validation  # noqa: E402
+from threadpoolctl import ThreadpoolController  # noqa: E402
+
+RANDOM_STARTS = 10  # What n_init="auto" means for random or callable starts, as in scikit-learn.
+_thread_pools = cache(ThreadpoolController)
+
+
+class KMeans(
+    base.ClassNamePrefixFeaturesOutMixin,
+    base.TransformerMixin,
+    base.ClusterMixin,
+    base.BaseEstimator,
+):
+    """k-means with the parameters and attributes of `sklearn.cluster.KMeans`, for dense data.
+
+    `X` may also be a path, a list of paths, an h5py dataset or a Zarr array, which is then read
+    in blocks. `normalize` to `device` are the options of `streamkm.cluster`, and `reading` is a
+    dict of its options for reading files. With `comm`, an mpi4py communicator, `fit` is collective.
+    `tol` bounds the relative change of the loss. `copy_x` and `algorithm` have no effect: `X` is
+    never changed, and every exact algorithm gives the same answer.
+    """
+
+    # These let `predict` work when `cluster_centers_` was assigned and never fitted.
+    _normalization = Normalization()
+    _exact_centers: Array | None = None
+
+    def __init__(
+        self,
+        n_clusters: Any = 8,
+        *,
+        init: Any = Settings.init,
+        n_init: int | str = "auto",
+        max_iter: int = Settings.max_iter,
+        tol: float = Settings.tol,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        normalize: str = Settings.normalize,
+        spherical: bool = Settings.spherical,
+        sample: int | None = Settings.sample,
+        missing: str = Settings.missing,
+        memory: int | str | None = Resources.memory,
+        threads: int | None = Resources.threads,
+        scratch: str | os.PathLike[str] | None = Resources.scratch,
+        device: str = Computing.device,
+        reading: dict[str, Any] | None = None,
+        comm: Any = None,
+    ) -> None:
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
+        self.normalize, self.spherical = normalize, spherical
+        self.sample, self.missing = sample, missing
+        self.memory, self.threads, self.scratch, self.device = memory, threads, scratch, device
+        self.reading, self.comm = reading, comm
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centers, and label the rows of `X`."""
+        if self.algorithm not in ("lloyd", "elkan"):
+            raise StreamkmError(f"algorithm must be lloyd or elkan, not {self.algorithm!r}.")
+        X = self._checked(X, reset=True)
+        weights, factor = _split_weights(sample_weight)
+        seed = self._agreed(_seed_from(self.random_state))
+        shared = ("max_iter", "tol", "normalize", "spherical", "sample", "device")
+        options = self._options(*shared)
+        options.update(seed=seed, weights=weights, progress=_Messages(self.verbose))
+        options |= {} if self.comm is None else {"comm": self.comm}
+        runs = (cluster(X, self.n_clusters, **start, **options) for start in self._starts(X, seed))
+        run = min(runs, key=lambda run: run.inertia)
+
+        self._normalization, self._exact_centers = run.normalization, run.centers
+        self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
+        self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
+        self.n_features_in_ = run.centers.shape[1]
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return each row's distance to each center."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Array:
+        """(n,) the nearest center of each row."""
+        return self._label(X).labels
+
+    def transform(self, X: Any) -> Array:
+        """(n, k) the distance from each row to each center."""
+        centers, X = self._centers(), self._checked(X)
+        with _thread_pools().limit(limits=1, user_api="blas"):  # The job has threads of its own.
+            return transform(centers, self._normalization, X, _float_type(X), **self._options())
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negated, weighted sum of squared distances to the nearest centers."""
+        run, (weights, factor) = self._label(X), _split_weights(sample_weight)
+        if weights is None:
+            return -factor * run.inertia
+        if weights.shape != (run.count,):
+            raise StreamkmError(
+                f"sample_weight has the shape {weights.shape}, for {run.count} rows."
+            )
+        return -float(np.nansum(weights * np.square(run.distances)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "skip"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """A communicator can be shared, but not copied."""
+        without = copy.copy(self)  # By way of `__getstate__`.
+        return base.BaseEstimator.__sklearn_clone__(without).set_params(comm=self.comm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "comm": None}
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _options(self, *names: str) -> dict[str, Any]:
+        """Those of every job, and the named ones."""
+        names += ("missing", "memory", "threads", "scratch")
+        own = {name: getattr(self, name) for name in names}
+        # Left to itself, a job would join all the ranks that a launcher has started.
+        return {**(self.reading or {}), **own, "comm": SerialComm() if launched()[1] > 1 else None}
+
+    def _agreed(self, value: Any) -> Any:
+        return value if self.comm is None else self.comm.bcast(value)
+
+    def _starts(self, X: Any, seed: int) -> list[dict[str, Any]]:
+        """`init` and `n_init` for each call of `cluster`."""
+        init, count = self.init, self.n_init
+        if count == "auto":
+            is_random = callable(init) or (isinstance(init, str) and init == "random")
+            count = RANDOM_STARTS if is_random else 1
+        if not isinstance(count, Integral) or int(count) < 1:
+            raise StreamkmError(f"n_init must be 'auto' or at least 1, not {count!r}.")
+        if callable(init):
+            state = np.random.RandomState(seed % 2**32)
+            drawn = (init(X, self.n_clusters, random_state=state) for _ in range(int(count)))
+            return [{"init": self._agreed(centers)} for centers in drawn]
+        if isinstance(init, str | os.PathLike):
+            return [{"init": init, "n_init": count}]
+        if count != 1:
+            message = f"init gives the centers, so n_init={count} is ignored."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return [{"init": init}]
+
+    def _checked(self, X: Any, reset: bool = False) -> Any:
+        """An array of numbers passes as it is. Its values are checked as they stream by."""
+        if not _is_streamed(X):
+            return validation.validate_data(self, X, reset=reset, ensure_all_finite=False)
+        if reset:
+            self.__dict__.pop("feature_names_in_", None)
+        return X
+
+    def _centers(self) -> Array:
+        """Among the normalized rows: the fitted ones, unrounded, unless the user has put others."""
+        validation.check_is_fitted(self, "cluster_centers_")
+        shown = validation.check_array(self.cluster_centers_, dtype=[np.float64, np.float32])
+        exact, scaling = self._exact_centers, self._normalization
+        if exact is not None and np.array_equal(shown, scaling.undo(exact).astype(shown.dtype)):
+            return exact
+        given = np.ascontiguousarray(shown, np.float64)
+        return given if scaling.unit_length else scaling.apply(given)
+
+    def _label(self, X: Any) -> Run:
+        model = Run(_Model(self._centers(), self._normalization))
+        return predict(model, self._checked(X), **self._options("device"))
+
+
+class _Model:
+    """Centers in the form of a run's output, with no rows."""
+
+    def __init__(self, centers: Array, normalization: Normalization) -> None:
+        arrays, attributes = model_parts(centers, normalization)
+        self._arrays = arrays | {"history": np.empty(0)}
+        self.names = list(self._arrays)
+        self.attributes = attributes | {
+            "inertia": 0.0,
+            "n_iter": 0,
+            "converged": True,
+            "settings": {},
+            "candidates": [],
+        }
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._arrays[name].shape
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        return self._arrays[name][start:stop]
+
+
+class _Messages(Progress):
+    """In the forms that scikit-learn's users expect."""
+
+    def __init__(self, verbose: int) -> None:
+        self._verbose = verbose
+
+    def iterated(self, iteration: int, loss: float, remaining: int) -> None:
+        self.say(f"Iteration {iteration}, inertia {loss}.")
+
+    def say(self, message: str) -> None:
+        if self._verbose:
+            print(message)
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def _is_streamed(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    stored = is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
+    return stored or isinstance(first, str | os.PathLike)
+
+
+def _float_type(X: Any) -> type:
+    return np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+
+
+def _seed_from(random_state: Any) -> int:
+    """A number is the seed itself, so that `streamkm cluster --seed` gives the same answer."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(validation.check_random_state(random_state).randint(2**31))
+
+
+def _split_weights(sample_weight: Any) -> tuple[Array | None, float]:
+    """A weight for each row, or else one for all, which only scales the loss."""
+    if sample_weight is None:
+        return None, 1.0
+    weights = np.asarray(sample_weight, np.float64)
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise StreamkmError("sample_weight must be finite and not negative, and not all zero.")
+    return (weights, 1.0) if weights.ndim else (None, float(weights))
