@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from streamkm.base.arrays import Array
+if TYPE_CHECKING:  # `streamkm --help` comes this way, and should not wait for NumPy.
+    from streamkm.base.arrays import Array
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Comm(ABC):
         """The first rank's value."""
 
     @abstractmethod
-    def add_up(self, integers: Array) -> None:
+    def add_up(self, integers: "Array") -> None:
         """Replace a contiguous int64 array by its sum over the ranks."""
 
     @abstractmethod

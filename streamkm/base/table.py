@@ -50,9 +50,6 @@ class Table(ABC):
         """The rows' names in UTF-8, as fixed-width bytes. Only if `id_width` is not 0."""
         raise NotImplementedError(f"{self.name} has no ids")
 
-    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
-        """Hint that these rows will be read soon."""
-
     def take(self, indices: Array) -> Array:
         """The rows at ascending `indices`, which lie in one span."""
         return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]

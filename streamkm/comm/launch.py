@@ -25,6 +25,8 @@ def launched() -> tuple[int, int]:
 
 def connect(communicator: Any = None) -> Comm:
     """The ranks of an mpi4py communicator; by default, all that the launcher started."""
+    if isinstance(communicator, Comm):
+        return communicator
     _, size = launched()
     if communicator is None and size == 1:
         return SerialComm()

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from streamkm.base.arrays import Array
 from streamkm.base.comm import Comm, T
 from streamkm.base.signals import raise_if_signalled
+
+if TYPE_CHECKING:
+    from streamkm.base.arrays import Array
 
 
 class SerialComm(Comm):
@@ -25,7 +27,7 @@ class SerialComm(Comm):
     def broadcast(self, value: T | None) -> T:
         return cast(T, value)
 
-    def add_up(self, integers: Array) -> None:
+    def add_up(self, integers: "Array") -> None:
         pass
 
     def check(self) -> None:

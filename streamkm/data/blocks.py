@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from operator import attrgetter
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from streamkm.base.normalization import Normalization
 from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import KIB, MIB
 from streamkm.base.table import Table
+from streamkm.data.read_ahead import ReadAhead
 from streamkm.storage.objects import open_object
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ PROBE_ROWS = 64
 def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:
     """Rows a block: enough to hide Python's overhead, few enough to fit and to share evenly."""
     threads = runtime.workers.threads
-    size = min(BLOCK_BYTES, max(runtime.memory // (8 * threads), 64 * KIB))
+    size = min(BLOCK_BYTES, max(runtime.memory // (12 * threads), 64 * KIB))
     fitting = min(size // (table.row_bytes + WORK_PER_ROW * top), BLOCK_ROWS)
     worthwhile = LEAST_PRODUCTS // ((k + 32) * (table.shape[1] + 16))
     even = -(-count // (4 * threads)) if threads > 1 else count
@@ -63,9 +65,13 @@ class Blocks:
             self._firsts.append(len(spans))
         self.spans: Sequence[slice] = spans
 
-        self.cache_bytes = 0 if table.resident else self.count * table.row_bytes
+        # An array of another type or order is copied as it is read, so keeping it costs memory.
+        ends = (owned.start, min(owned.start + 2, owned.stop))
+        self._in_memory = table.resident and np.may_share_memory(table.read(*ends), table.read(*ends))
+        self.cache_bytes = 0 if self._in_memory else self.count * table.row_bytes
+        self._depth = self.threads + 2
         largest = max(map(len, self._pieces), default=0)
-        self._in_hand = self.threads * largest * (table.row_bytes + WORK_PER_ROW)
+        self._in_hand = largest * ((self.threads + self._depth) * table.row_bytes + self.threads * WORK_PER_ROW)
         self._kept: dict[int, Array] = {}
         self._backwards = False
 
@@ -77,30 +83,31 @@ class Blocks:
         return blocks
 
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
-        rows = rows or slice(0, self.count)
+        start, stop, _ = (rows or slice(None)).indices(self.count)
+        first = bisect_right(self._pieces, self.owned.start + start, key=attrgetter("stop"))
+        last = bisect_left(self._pieces, self.owned.start + stop, key=attrgetter("start"))
         keep = self._pieces_to_keep()
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
         self._backwards = keep < len(self._pieces) and not (self._backwards or self.table.decoded)
-        first = bisect_right(self._pieces, self.owned.start + rows.start, key=attrgetter("stop"))
-        last = bisect_left(self._pieces, self.owned.start + rows.stop, key=attrgetter("start"))
         order = range(first, last)[::step]
-        self._runtime.progress.advance(rows.start)  # The caller has dealt with those itself.
+        # Decoding is work for the cores, so only plain reads are worth starting early.
+        waits = not (self.table.decoded or self._in_memory) and len(order) > 1
+        early = [number for number in order if number not in self._kept] if waits else []
 
         def visit(number: int) -> list[T]:
-            ahead = number + step * self.threads
-            if keep < len(self._pieces) and ahead in order and ahead not in self._kept:
-                self.table.prefetch(self._pieces[ahead].start, self._pieces[ahead].stop)
-            stored = self._read(number)
+            stored = reader.get(number)
             if number < keep:
                 self._kept[number] = stored
             blocks = self._blocks(number, stored)
-            results = [work(block) for block in blocks if rows.start <= block.rows.start < rows.stop]
+            results = [work(block) for block in blocks if start <= block.rows.start < stop]
             self.scratch.release(stored, self.weights[self._local(number)])
             self._runtime.progress.advance(len(self._pieces[number]))
             return results
 
-        results = self._runtime.workers.map(visit, order)[::step]
+        self._runtime.progress.advance(start)  # The caller has dealt with those rows itself.
+        with closing(ReadAhead(self._read, early, self._depth)) as reader:
+            results = self._runtime.workers.map(visit, order)[::step]
         return [result for piece in results for result in piece]
 
     def probe(self) -> Array:
@@ -131,7 +138,7 @@ class Blocks:
 
     def whole(self) -> Array:
         """All of this rank's stored rows, as one array."""
-        if self.table.resident and self.count:
+        if self._in_memory:
             return self.table.read(self.owned.start, self.owned.stop)
         return self.take(np.arange(self.count))
 
@@ -139,7 +146,7 @@ class Blocks:
         """How many leading pieces fit in the memory that is free now. Drops any others."""
         room = self.scratch.free - self._in_hand
         keep = len(self._pieces) if self.revisited else 0
-        if keep and self.cache_bytes > room and not self.table.resident:
+        if keep and self.cache_bytes > room and not self._in_memory:
             last = self.owned.start + room // self.table.row_bytes
             keep = sum(piece.stop <= last for piece in self._pieces)
         self._kept = {number: rows for number, rows in self._kept.items() if number < keep}

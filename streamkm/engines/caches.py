@@ -29,9 +29,12 @@ class BoundsCache:
     """Bounds take at most half of the free memory, with fewer groups if need be."""
 
     def __init__(self, rows: RowSource) -> None:
-        self._rows = rows
+        self._rows, self._allocated_for = rows, (0, 0)
 
     def allocate(self, k: int, tile: int) -> None:
+        if self._allocated_for == (k, tile):
+            return
+        self._allocated_for = (k, tile)
         rows, self._all = self._rows, np.empty(0)  # The old bounds' memory is free for the new.
         affordable = rows.scratch.free // (8 * rows.count + 1) - 1
         self.group_size = group_size(k, rows.width, min(affordable, MOST_GROUPS))

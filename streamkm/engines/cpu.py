@@ -13,7 +13,7 @@ from streamkm.base.sums import Grid
 from streamkm.engines.caches import LARGEST_GROUP, BoundsCache, CodesCache, tile_length
 from streamkm.engines.frames import coarse_pays, make_frame
 from streamkm.engines.grouping import group_alike, make_groups
-from streamkm.engines.layout import pack, round_up, spare_rows
+from streamkm.engines.layout import aligned, encoding_space, pack, round_up
 from streamkm.kernels.assign import Groups, Tile, assign
 from streamkm.kernels.codes import BATCH, PANEL, Frame, Panels
 from streamkm.kernels.lists import LIST_PADDING
@@ -22,7 +22,7 @@ from streamkm.kernels.rows import add_alignments, describe
 from streamkm.kernels.sums import tally
 
 TALLY_BYTES = 16 * MIB  # For a rank's threads together; one tally is kept in any case.
-TYPICALLY_SCREENED = 0.2  # The share of pairs that the bounds leave, over a whole run.
+TYPICALLY_SCREENED = 0.25  # The share of pairs that the bounds leave, over a whole run.
 NOTHING = np.empty(0)
 
 
@@ -46,11 +46,11 @@ class CpuEngine(Engine):
         first = len(centers) != len(self._centers)
         if first:
             self._start_over(centers)
-        drift, size = self._drift(centers), self._bounds.group_size
+        drift = self._drift(centers)
         fresh = first or self._bounds_failed  # Bounds that rule nothing out are no loss.
         if fresh:
-            self._order = group_alike(centers, drift, size)
-        order = self._order
+            self._rearrange(centers, drift)
+        order, size = self._order, self._bounds.group_size
         targets = _Targets(pack(self._frame, centers, order), make_groups(order, size, drift))
         idle: SimpleQueue[Tally] = SimpleQueue()
         for part in self._tallies:
@@ -102,7 +102,7 @@ class CpuEngine(Engine):
             squared = np.empty(labels.shape)
             squared[:] = np.inf if limits is None else limits[:, None]
             rows = describe(block.stored, self.rows.normalization)
-            room = spare_rows(frame, BATCH + 1), np.empty(BATCH, np.float32)
+            room = np.empty((BATCH, len(frame.origin))), encoding_space(frame), np.empty(BATCH, "f4")
             rank(rows, frame, *self._codes.place(block, BATCH), targets.panels, labels, squared, *room)
             return labels, squared
 
@@ -116,6 +116,9 @@ class CpuEngine(Engine):
     def _frame(self) -> Frame:
         return self._codes.frame
 
+    def _row_space(self) -> Array:
+        return aligned(self._frame.origin.shape, np.float64)
+
     def _choose_codes(self, centers: Array, screened: float) -> None:
         coarse = coarse_pays(self._frame, self._probe, centers, screened)
         if coarse != self._frame.coarse:
@@ -123,13 +126,16 @@ class CpuEngine(Engine):
 
     def _start_over(self, centers: Array) -> None:
         self._centers = centers
-        self._choose_codes(centers, TYPICALLY_SCREENED)
-        self._bounds.allocate(len(centers), tile_length(self._frame))
-        self._codes.allocate()
         # Threads share large tallies: with so many centers, they spend little time on them.
         self._tallies = [self.new_tally(len(centers))]
         copies = min(TALLY_BYTES // self._tallies[0].buffer.nbytes, self.rows.threads)
         self._tallies += [self.new_tally(len(centers)) for _ in range(copies - 1)]
+
+    def _rearrange(self, centers: Array, drift: Array) -> None:
+        self._choose_codes(centers, TYPICALLY_SCREENED)
+        self._bounds.allocate(len(centers), tile_length(self._frame))
+        self._codes.allocate()
+        self._order = group_alike(centers, drift, self._bounds.group_size)
 
     def _drift(self, centers: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""
@@ -144,7 +150,7 @@ class CpuEngine(Engine):
         groups, length = bounds.shape[1:]
         lists = np.empty((2, length + LIST_PADDING), np.int32)
         floats = np.empty((3, max(length, groups)), np.float32)
-        tile = Tile(*lists, *floats, *spare_rows(self._frame, 2))
+        tile = Tile(*lists, *floats, self._row_space(), encoding_space(self._frame))
         rows = describe(block.stored, self.rows.normalization)
         codes, encoded = self._codes.place(block, length)
         return assign(rows, self._frame, codes, encoded, *targets, labels, bounds, fresh, tile)
@@ -170,5 +176,5 @@ class CpuEngine(Engine):
             part.counts,
             part.ledgers,
             np.empty(len(before) + LIST_PADDING, np.int32),
-            spare_rows(self._frame, 1)[0, : len(self._frame.origin)],
+            self._row_space(),
         )

@@ -33,8 +33,8 @@ def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> 
     """Whether 8 bits save more than their wider margins cost, if that share of pairs is screened."""
     k, width = centers.shape
     # Measured nanoseconds a row.
-    saved, encoding, settling = screened * k * width * 0.007, 0.3 * width + 50, 0.6 * width + 100
-    if not HAS_BYTE_PRODUCTS or not 32 <= width <= WIDEST_COARSE or saved < encoding + settling / 4:
+    saved, a_row, a_rival = screened * k * width * 0.007, 0.45 * width + 75, 0.3 * width + 50
+    if not HAS_BYTE_PRODUCTS or not 32 <= width <= WIDEST_COARSE or saved < a_row:
         return False
     rows, centers = probe - frame.origin[:width], centers - frame.origin[:width]
     (x, x_error), (c, c_error) = _sizes(rows, ROW_LIMITS[0]), _sizes(centers, CENTER_LIMITS[0])
@@ -42,7 +42,7 @@ def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> 
     squared[squared < 1e-9 * c**2] = np.inf  # A probe may be one of the centers.
     margins = 2 * (x_error[:, None] * c + x[:, None] * c_error)
     rivals = (squared - margins <= (squared + margins).min(axis=1)[:, None]).sum(axis=1) - 1
-    return bool(saved > encoding + settling * np.median(rivals + 0.5))
+    return bool(saved > a_row + a_rival * np.median(rivals))
 
 
 def _sizes(vectors: Array, limit: float) -> tuple[Array, Array]:

@@ -32,9 +32,8 @@ def aligned(shape: tuple[int, ...], dtype: type) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def spare_rows(frame: Frame, count: int) -> Array:
-    """Working space for rows in float64, with the zero padding that any kernel may read."""
-    return aligned((count, round_up(len(frame.origin), 2 * RUN)), np.float64)
+def encoding_space(frame: Frame) -> Array:
+    return aligned((round_up(len(frame.origin), 2 * RUN),), np.float32)
 
 
 def pack(frame: Frame, centers: Array, order: Array) -> Panels:
@@ -49,5 +48,5 @@ def pack(frame: Frame, centers: Array, order: Array) -> Panels:
         center_at=center_at,
         exact=padded(centers),
     )
-    codes.pack_centers(frame, panels, spare_rows(frame, 1)[0])
+    codes.pack_centers(frame, panels, encoding_space(frame))
     return panels

@@ -69,7 +69,7 @@ class Tile(NamedTuple):
     nearest: Array  # float32: the least lower bound
     runner_up: Array  # float32: for each group, the second least bound of the row being settled
     values: Array  # float64: one row
-    spare: Array
+    moved: Array  # float32: the same, in the frame
 
 
 @kernel
@@ -105,7 +105,7 @@ def assign(
             for i in range(doubtful):
                 prefetch_row(rows, first + tile.listed[min(i + 4, doubtful - 1)])
                 read_row(rows, first + tile.listed[i], tile.values)
-                encode_row(tile.values, frame, own_codes, tile.listed[i], tile.spare)
+                encode_row(tile.values, frame, own_codes, tile.listed[i], tile.moved)
         _tighten(frame, own_codes, panels, groups, own_labels, own_bounds[0], doubtful, fresh, tile)
         for group in range(len(groups.drift)):
             visits += _screen(

@@ -38,7 +38,7 @@ SLACK = 2.0**-19  # See `screen`.
 TINY = 1e-30
 WILD = 1e34  # Past this squared norm float32 could overflow, so the screen rules nothing out.
 NEVER = float32(3e38)  # The squared norm of the centers that pad the last panel.
-ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, which is then in the low bits.
+ROUNDER = 1.5 * 2.0**23  # Adding it rounds a float32 to an integer, which is then in the low bits.
 
 # Codes are handled as int16 words of one or two columns. One step multiplies DEPTH words of BATCH
 # rows by those of a panel of centers, in a register for each row. A narrow panel lets bounds skip
@@ -95,8 +95,8 @@ def pitch_for(width: int, coarse: bool) -> int:
 
 
 def margin_for(width: int, coarse: bool) -> int:
-    # The 2 covers the float64 roundings in the making of the codes.
-    return 1 if coarse else math.ceil(REACH * math.sqrt(width) + width / 4) + 2
+    error = math.sqrt(width) / 2 + 0.01  # The codes are made in float32: 3 × 2⁻²⁴ × REACH.
+    return 1 if coarse else math.ceil(2 * REACH * error + error**2)
 
 
 @inline
@@ -140,31 +140,31 @@ def pack_centers(frame: Frame, panels: Panels, spare: Array) -> None:
 def _encode(
     values: Array, frame: Frame, words: Array, start: int, limits: Any, moved: Array
 ) -> tuple[float, float, float, float]:
-    """Store a code, and return its figures. `moved` is working space, zero past the row's end."""
+    """Store a code, and return its figures. `moved` is float32 space, zero past the row's end."""
     width, squares = len(frame.origin), splat(0.0, 8)
     for j in range(0, width, 8):
         part = (load(values, j, 8) - load(frame.origin, j, 8)) * frame.unit
         squares = multiply_add(part, part, squares)
-        store(moved, j, part)
+        store(moved, j, convert(part, float32))
     norm = add_lanes(squares)
     length = math.sqrt(norm) if TINY * TINY < norm < WILD else 0.0
 
     if frame.coarse:
-        factor = _coarse_factor(moved, 2 * frame.pitch, limits) if length else 0.0
-        squares = splat(0.0, 8)
+        factor = _coarse_factor(moved, 2 * frame.pitch, length, limits) if length else 0.0
+        misses = splat(float32(0), 8)
         for j in range(0, 2 * frame.pitch, 8):
             scaled = load(moved, j, 8) * factor
             rounded = scaled + ROUNDER
             miss = (rounded - ROUNDER) - scaled
-            squares = multiply_add(miss, miss, squares)
-            store(words, start + j // 2, convert(view(rounded, int64), int8) + limits[2])
+            misses = multiply_add(miss, miss, misses)
+            store(words, start + j // 2, convert(view(rounded, int32), int8) + limits[2])
         # The allowance covers every rounding on the way to a margin.
-        error = 1.001 * math.sqrt(add_lanes(squares)) + 0.001 if length else 0.0
+        error = 1.001 * math.sqrt(add_lanes(misses)) + 0.01 if length else 0.0
     else:
         factor, error = REACH / length if length else 0.0, 0.0
         for j in range(0, width, 8):
             rounded = multiply_add(load(moved, j, 8), factor, ROUNDER)
-            store(words, start + j, convert(view(rounded, int64), int16))
+            store(words, start + j, convert(view(rounded, int32), int16))
 
     if norm < WILD:
         norm = norm * (1 - frame.slack) - TINY
@@ -174,15 +174,16 @@ def _encode(
 
 
 @inline
-def _coarse_factor(moved: Array, width: int, limits: Any) -> float:
+def _coarse_factor(moved: Array, width: int, length: float, limits: Any) -> float:
     """The largest 1 / s that keeps each column, and each half of a run, within its limit."""
-    peaks, halves = splat(0.0, 8), splat(0.0, 8)
+    peaks = halves = splat(float32(0), 8)
     for run in range(0, width, 32):
-        sums = splat(0.0, 8)
+        sums = splat(float32(0), 8)
         for j in range(run, run + 32, 8):
-            square = load(moved, j, 8) * load(moved, j, 8)
-            peaks, sums = maximum(square, peaks), sums + square
+            share = load(moved, j, 8) * (1 / length)
+            peaks, sums = maximum(share * share, peaks), multiply_add(share, share, sums)
         low, high = deal(sums, 4)
         even, odd = deal(low + high, 1)
         halves = maximum(tile(even + odd, 4), halves)
-    return min(limits[0] / math.sqrt(largest_lane(peaks)), limits[1] / math.sqrt(largest_lane(halves)))
+    peak, half = math.sqrt(largest_lane(peaks)), math.sqrt(largest_lane(halves))
+    return min(limits[0] / peak, limits[1] / half) / length

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import binding
 from numba import njit
 from numba.core import config, event
+from numba.core.caching import FunctionCache
 
 FEATURES: str = (
     binding.get_host_cpu_features().flatten()
@@ -25,12 +26,19 @@ _DIGEST = f"{zlib.crc32(_SOURCES + FEATURES.encode()):08x}"
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own first imports all that compiling needs, SciPy included: most of a second."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that Python calls, and that runs without the GIL."""
     function.__qualname__ += f"_{_DIGEST}"
     compiled = njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # With no writable folder at all, each process compiles anew.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

@@ -22,12 +22,13 @@ def rank(
     labels: Array,
     squared: Array,
     values: Array,
+    moved: Array,
     cutoffs: Array,
 ) -> None:
     """Insert into each row's `labels` and `squared` (rows, m) the centers that beat its last.
 
     `codes` are filled in unless `encoded`, and may have room for just one batch. `values`
-    (BATCH + 1, padded d) and `cutoffs` (BATCH,) are working space.
+    (BATCH, padded d), `moved` and `cutoffs` (BATCH,) are working space.
     """
     for first in range(0, rows.length, BATCH):
         count = min(BATCH, rows.length - first)
@@ -37,7 +38,7 @@ def rank(
             cutoffs[i] = _cutoff(squared[first + i, -1], frame) if i < count else np.nan
             if i < count and not encoded:
                 read_row(rows, first + i, values[i])
-                encode_row(values[i], frame, own_codes, i, values[BATCH])
+                encode_row(values[i], frame, own_codes, i, moved)
                 in_hand |= 1 << i
 
         for panel in range(len(panels.packed)):

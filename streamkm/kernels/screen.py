@@ -34,6 +34,7 @@ from streamkm.kernels.vector import (
     add_byte_products,
     add_runs,
     convert,
+    counting,
     gather,
     load,
     maximum,
@@ -74,10 +75,11 @@ def panel_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, panel: in
         dots = multiply_add(spread(codes.figures, figures, ERROR, 1, PANEL), sizes, dots)
         dots = multiply_add(spread(codes.figures, figures, SIZE, 1, PANEL), errors, dots)
     else:
+        products = where(counting(PRODUCTS) & (DEPTH // 2 - 1) == 0, frame.margin, products)
         for j in range(0, frame.pitch, DEPTH):
             centers = tile(load(panels.packed, packed + j * PANEL, STEP), BATCH)
             products += pair_products(spread(codes.words, starts, j, DEPTH, PANEL), centers)
-        dots = convert(add_runs(products, PAIRS) + frame.margin, float32)
+        dots = convert(add_runs(products, PAIRS), float32)
     scaled = dots * tile(load(panels.figures, SCALE * slots + first, PANEL), BATCH)
     norms = tile(load(panels.figures, NORM * slots + first, PANEL), BATCH)
     keys = multiply_add(scaled, spread(codes.figures, figures, SCALE, 1, PANEL), norms)

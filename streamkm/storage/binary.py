@@ -65,9 +65,6 @@ class BinaryTable(Table):
     def take(self, indices: Array) -> Array:
         return self._as_rows(self._stored.take(indices))
 
-    def prefetch(self, start: int, stop: int) -> None:
-        self._stored.prefetch(start, stop)
-
     def read_ids(self, start: int, stop: int) -> Array:
         return self._ids.read(start, stop) if self._ids else super().read_ids(start, stop)
 

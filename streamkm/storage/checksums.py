@@ -77,6 +77,3 @@ class Verified(Stored):
     def take(self, indices: Array) -> Array:
         # A few rows are not worth a whole chunk, unless that has to be decoded anyway.
         return super().take(indices) if self.decoded else self._stored.take(indices)
-
-    def prefetch(self, start: int, stop: int) -> None:
-        self._stored.prefetch(start, stop)

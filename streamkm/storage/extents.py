@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.sizes import KIB
-from streamkm.storage.byte_ranges import map_range, prefetch_range, read_range, read_scattered
+from streamkm.storage.byte_ranges import map_range, read_range, read_scattered
 from streamkm.storage.stored import Stored, chunk_parts
 
 LEAST_GAP = 32 * KIB  # Wanted rows that lie closer are sooner fetched with all between them.
@@ -48,10 +48,6 @@ class Extents(Stored):
             return super().take(indices)
         offsets = offset + (indices.astype(np.int64) - start) * self.row_bytes
         return self._typed(read_scattered(file, offsets.tolist(), self.row_bytes), len(indices))
-
-    def prefetch(self, start: int, stop: int) -> None:
-        for _, first, last in chunk_parts(start, stop, self.piece_rows):
-            prefetch_range(*self._place(first), (last - first) * self.row_bytes)
 
     def file_of(self, row: int) -> str:
         return self._place(row)[0]

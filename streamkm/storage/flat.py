@@ -100,9 +100,6 @@ class _AfterLengths(Stored):
     def take(self, indices: Array) -> Array:
         return self._strip(self._records.take(indices), indices)
 
-    def prefetch(self, start: int, stop: int) -> None:
-        self._records.prefetch(start, stop)
-
     def _strip(self, records: Array, rows: range | Array) -> Array:
         lengths = records[:, : self._skipped].view(COUNT)[:, 0]
         if len(odd := np.flatnonzero(lengths != self.shape[1])):

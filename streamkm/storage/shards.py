@@ -76,10 +76,6 @@ class Shards(Table):
         rows = self._tables[shard].take(indices - self._starts[shard])
         return rows.astype(self.dtype, copy=False)
 
-    def prefetch(self, start: int, stop: int) -> None:
-        for table, first, last in self._parts(start, stop):
-            table.prefetch(first, last)
-
     def identity(self) -> dict[str, Any]:
         shards = zip(self._labels, self._tables, strict=True)
         return {"shards": [{"name": label, **table.identity()} for label, table in shards]}

@@ -30,9 +30,6 @@ class Stored(ABC):
         """The rows at ascending `indices`."""
         return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
 
-    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
-        """Hint that these rows will be read soon."""
-
     def file_of(self, row: int) -> str | None:
         """The file that holds a row, where that is known."""
         return None

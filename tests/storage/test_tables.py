@@ -147,7 +147,6 @@ def test_any_range_reads_as_contiguous_rows(reopen, io):
     assert table.shape == (N, D)
     assert table.dtype in ROW_TYPES
     for start, stop in [(7, 8), (0, CHUNK), (CHUNK - 1, CHUNK + 1), (0, N), (N - 3, N), (9, 9)]:
-        table.prefetch(start, stop)
         rows = table.read(start, stop)
         assert np.array_equal(rows, ROWS[start:stop])
         assert rows.dtype == table.dtype
