@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamkm.base.errors import StreamkmError as StreamkmError
+    from streamkm.base.progress import Progress as Progress
+    from streamkm.estimator import KMeans as KMeans
     from streamkm.jobs.clustering import cluster as cluster
     from streamkm.jobs.converting import convert as convert
     from streamkm.jobs.describing import info as info
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 # Names are imported on first use, since numba alone would triple the time of `streamkm --help`.
 _HOMES = {
     "KMeans": "estimator",
+    "Progress": "base.progress",
     "Run": "jobs.run",
     "StreamkmError": "base.errors",
     "cluster": "jobs.clustering",

@@ -94,13 +94,18 @@ def disagreements(kind, seed, device="cpu", coarse=False):
         warnings.filterwarnings("ignore", "Only .* rows are distinct")
         wanted = streamkm.cluster(rows, k, device="reference", **options)
         memory = "1M" if seed % 2 else None
-        found = differences(streamkm.cluster(rows, k, device=device, memory=memory, **options), wanted)
+        found = differences(
+            streamkm.cluster(rows, k, device=device, memory=memory, **options), wanted
+        )
         for top in (1, 2):
             ours, theirs = (
                 streamkm.predict(wanted, rows, top=top, missing="skip", device=engine)
                 for engine in (device, "reference")
             )
-            found += differences(ours, theirs) + ["top"] * (ours.top_labels != theirs.top_labels).any().item()
+            found += (
+                differences(ours, theirs)
+                + ["top"] * (ours.top_labels != theirs.top_labels).any().item()
+            )
     return found
 
 

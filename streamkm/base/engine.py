@@ -54,11 +54,16 @@ class RowSource(Protocol):
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
         """One pass: `work` on every block, or on those in `rows`, from several threads at once."""
 
+    def skip(self, rows: slice) -> None:
+        """Count these rows as done in this pass, without reading them."""
+
 
 class Tally:
     """What an assignment adds up, in one buffer of integers, so that tallies add exactly."""
 
-    def __init__(self, k: int, width: int, grid: Grid, weighted: bool, buffer: Array | None = None) -> None:
+    def __init__(
+        self, k: int, width: int, grid: Grid, weighted: bool, buffer: Array | None = None
+    ) -> None:
         self.grid, self.weighted = grid, weighted
         shape = (k, len(grid.exponents), width + -width % 8 + weighted)
         ends = (2 * LEDGER_SIZE, 2 * LEDGER_SIZE + k)

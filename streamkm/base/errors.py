@@ -19,6 +19,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def weightless() -> StreamkmError:
+    return StreamkmError("No complete row has any weight. Give some a weight above 0.")
+
+
 @contextmanager
 def naming(path: Path | str, action: str) -> Iterator[None]:
     """Name the file in the system's errors, which a failed read or write does not."""

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar in a terminal, and plain lines in a log."""
 
 import os
+import shutil
 import sys
 import threading
 import time
@@ -33,6 +34,7 @@ class Display(Warnings):
 
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
         self.close()
+        columns, lines = shutil.get_terminal_size() if self._in_terminal else (200, 24)
         self._pass = total and total * self._ranks
         self._bar = tqdm(
             desc=stage,
@@ -41,7 +43,8 @@ class Display(Warnings):
             unit_scale=True,
             leave=False,
             miniters=0,
-            ncols=None if sys.stderr.isatty() else 100,
+            ncols=min(columns - 1, 110),
+            nrows=lines,
             delay=0 if self._in_terminal else float("inf"),  # A log gets lines instead.
             bar_format=self._format(total),
         )

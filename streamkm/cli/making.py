@@ -27,7 +27,9 @@ def _show_run(run: "streamkm.Run", as_json: bool) -> None:
 @flags_of(Storing, Reading, Resources, Saving)
 @options.as_json
 @options.quiet
-def convert(inputs: tuple[Path, ...], store: Path, as_json: bool, quiet: bool, **flags: Any) -> None:
+def convert(
+    inputs: tuple[Path, ...], store: Path, as_json: bool, quiet: bool, **flags: Any
+) -> None:
     """Write rows to a STORE (.zarr or .h5), which is quick to read again and again."""
     with showing(quiet) as progress:
         done = streamkm.convert(inputs, store, progress=progress, **flags)

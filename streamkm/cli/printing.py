@@ -42,7 +42,9 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.8g}"
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_text(part)}" for name, part in value.items() if part is not None)
+        return ", ".join(
+            f"{name} {_text(part)}" for name, part in value.items() if part is not None
+        )
     if isinstance(value, list | tuple):
         return ", ".join(map(_text, value[:12])) + ", ..." * (len(value) > 12)
     # Names from a file must not be able to steer the terminal.

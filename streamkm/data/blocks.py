@@ -67,13 +67,17 @@ class Blocks:
 
         # An array of another type or order is copied as it is read, so keeping it costs memory.
         ends = (owned.start, min(owned.start + 2, owned.stop))
-        self._in_memory = table.resident and np.may_share_memory(table.read(*ends), table.read(*ends))
+        self._in_memory = table.resident and np.may_share_memory(
+            table.read(*ends), table.read(*ends)
+        )
         self.cache_bytes = 0 if self._in_memory else self.count * table.row_bytes
         self._depth = self.threads + 2
         largest = max(map(len, self._pieces), default=0)
-        self._in_hand = largest * ((self.threads + self._depth) * table.row_bytes + self.threads * WORK_PER_ROW)
+        self._in_hand = largest * (
+            (self.threads + self._depth) * table.row_bytes + self.threads * WORK_PER_ROW
+        )
         self._kept: dict[int, Array] = {}
-        self._backwards = False
+        self._keep, self._backwards = 0, False
 
     @classmethod
     def over(cls, stored: Array, runtime: Runtime, scratch: Scratch, k: int) -> "Blocks":
@@ -89,7 +93,8 @@ class Blocks:
         keep = self._pieces_to_keep()
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
-        self._backwards = keep < len(self._pieces) and not (self._backwards or self.table.decoded)
+        turns = rows is None and keep < len(self._pieces) and not self.table.decoded
+        self._backwards = turns and not self._backwards
         order = range(first, last)[::step]
         # Decoding is work for the cores, so only plain reads are worth starting early.
         waits = not (self.table.decoded or self._in_memory) and len(order) > 1
@@ -105,15 +110,19 @@ class Blocks:
             self._runtime.progress.advance(len(self._pieces[number]))
             return results
 
-        self._runtime.progress.advance(start)  # The caller has dealt with those rows itself.
         with closing(ReadAhead(self._read, early, self._depth)) as reader:
             results = self._runtime.workers.map(visit, order)[::step]
         return [result for piece in results for result in piece]
 
+    def skip(self, rows: slice) -> None:
+        self._runtime.progress.advance(rows.stop - rows.start)
+
     def probe(self) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
         numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}
-        picks = [rows[:: -(-len(rows) * len(numbers) // PROBE_ROWS)] for rows in map(self._read, numbers)]
+        picks = [
+            rows[:: -(-len(rows) * len(numbers) // PROBE_ROWS)] for rows in map(self._read, numbers)
+        ]
         rows = self.normalization.apply(np.concatenate([*picks, np.empty((0, self.width))]))
         complete = rows[np.isfinite(rows).all(axis=1)]
         return complete if len(complete) else np.zeros((1, self.width))
@@ -122,7 +131,9 @@ class Blocks:
         """The stored rows at ascending indices, counted from this rank's first row."""
         taken = self.scratch.array(len(indices) * self.width, self.table.dtype)
         taken, indices = taken.reshape(-1, self.width), indices + self.owned.start
-        edges = np.searchsorted(indices, [*(piece.start for piece in self._pieces), self.owned.stop])
+        edges = np.searchsorted(
+            indices, [*(piece.start for piece in self._pieces), self.owned.stop]
+        )
         self._pieces_to_keep()
 
         def copy(number: int) -> None:
@@ -148,8 +159,10 @@ class Blocks:
         keep = len(self._pieces) if self.revisited else 0
         if keep and self.cache_bytes > room and not self._in_memory:
             last = self.owned.start + room // self.table.row_bytes
-            keep = sum(piece.stop <= last for piece in self._pieces)
-        self._kept = {number: rows for number, rows in self._kept.items() if number < keep}
+            keep = bisect_right(self._pieces, last, key=attrgetter("stop"))
+        for number in range(keep, self._keep):
+            self._kept.pop(number, None)
+        self._keep = keep
         return keep
 
     def _local(self, number: int) -> slice:

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, Engine, EngineFactory, Tally
+from streamkm.base.errors import weightless
 from streamkm.base.normalization import Normalization, grain_of
 from streamkm.base.progress import Progress
 from streamkm.base.runtime import Runtime
@@ -77,7 +78,9 @@ class Dataset:
 
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""
-        return self.blocks.weights[rows] if self.blocks.weighted else np.ones(rows.stop - rows.start)
+        return (
+            self.blocks.weights[rows] if self.blocks.weighted else np.ones(rows.stop - rows.start)
+        )
 
     def own_weights(self) -> Array:
         return self.weights_of(slice(0, self.blocks.count))
@@ -112,7 +115,9 @@ class Dataset:
     def nearest(self, centers: Array, m: int, limits: Array | None = None) -> tuple[Array, Array]:
         """What `Engine.ranker` finds for all of this rank's rows, which must be few."""
         ranker = self.engine.ranker(centers, m)
-        parts = self.map(lambda block: ranker(block, None if limits is None else limits[block.rows]))
+        parts = self.map(
+            lambda block: ranker(block, None if limits is None else limits[block.rows])
+        )
         labels, squared = zip(*parts, strict=True)
         return np.concatenate(labels), np.concatenate(squared)
 
@@ -150,7 +155,9 @@ class Dataset:
 
         # If each rank has its even share above some score, no rank need send anything below it.
         share = -(-count // self._comm.size)
-        floor = min(self._comm.allgather(np.sort(scores)[-share] if len(scores) >= share else -np.inf))
+        floor = min(
+            self._comm.allgather(np.sort(scores)[-share] if len(scores) >= share else -np.inf)
+        )
         sent = scores >= floor
         indices, scores = _top(count, self._comm.allgather((indices[sent], scores[sent])))
         order = np.lexsort((indices, -scores))
@@ -200,7 +207,9 @@ class Dataset:
             heaviest = weights.max(initial=heaviest)
             self.blocks.scratch.release(weights)
         least, greatest = zip(*self._comm.allgather((lightest, heaviest)), strict=True)
-        return min(*least, max(greatest)), max(greatest)
+        if not max(greatest):
+            raise weightless()
+        return min(least), max(greatest)
 
 
 def _top(count: int, parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:

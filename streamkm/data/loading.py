@@ -32,7 +32,9 @@ def memory_for_centers(k: int, width: int, runtime: Runtime) -> int:
     return needed
 
 
-def survey_of(blocks: Blocks, count: int, row_number: Callable[[int], int], moments: bool, runtime: Runtime) -> Survey:
+def survey_of(
+    blocks: Blocks, count: int, row_number: Callable[[int], int], moments: bool, runtime: Runtime
+) -> Survey:
     """What `convert` recorded, or else what one pass finds."""
     if blocks.table.survey:
         return blocks.table.survey

@@ -41,7 +41,7 @@ class ScratchSpace:
         return raw[start : start + length].view(dtype)
 
     def release(self, *parts: Array) -> None:
-        for address, mapping in list(self._files.items()):
+        for address, mapping in list(self._files.items()) if self._files else ():
             for part in parts:
                 offset = part.ctypes.data - address
                 if part.size and 0 <= offset < len(mapping):

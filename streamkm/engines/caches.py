@@ -21,7 +21,7 @@ def tile_length(frame: Frame) -> int:
 
 def group_size(k: int, width: int, most: int = MOST_GROUPS) -> int:
     """Small groups are skipped more often, but each costs a bound to store and to keep up."""
-    worth_a_bound = 512 // width
+    worth_a_bound = min(512 // width, 64)
     return min(round_up(max(-(-k // max(most, 1)), worth_a_bound, 1), PANEL), LARGEST_GROUP)
 
 
@@ -67,7 +67,9 @@ class CodesCache:
         if spans and rows.revisited and not self._kept:
             gap = 2 * OVERRUN  # A whole cache line.
             values = rows.scratch.array(spans[-1].stop * pitch + gap * len(spans), np.int16)
-            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32).reshape(-1, self._figures)
+            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32).reshape(
+                -1, self._figures
+            )
             self._kept = [
                 Codes(values[span.start * pitch + gap * number :], figures[span])
                 for number, span in enumerate(spans)

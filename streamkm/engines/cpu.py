@@ -12,7 +12,7 @@ from streamkm.base.sizes import MIB
 from streamkm.base.sums import Grid
 from streamkm.engines.caches import LARGEST_GROUP, BoundsCache, CodesCache, tile_length
 from streamkm.engines.frames import coarse_pays, make_frame
-from streamkm.engines.grouping import group_alike, make_groups
+from streamkm.engines.grouping import contenders, group_alike, make_groups
 from streamkm.engines.layout import aligned, encoding_space, pack, round_up
 from streamkm.kernels.assign import Groups, Tile, assign
 from streamkm.kernels.codes import BATCH, PANEL, Frame, Panels
@@ -46,10 +46,11 @@ class CpuEngine(Engine):
         first = len(centers) != len(self._centers)
         if first:
             self._start_over(centers)
-        drift = self._drift(centers)
-        fresh = first or self._bounds_failed  # Bounds that rule nothing out are no loss.
+        drift, members = self._drift(centers), contenders(centers)
+        # Bounds that rule nothing out are no loss, and those of other centers are no use.
+        fresh = first or self._bounds_failed or not np.array_equal(members, np.sort(self._order))
         if fresh:
-            self._rearrange(centers, drift)
+            self._rearrange(centers, drift, members)
         order, size = self._order, self._bounds.group_size
         targets = _Targets(pack(self._frame, centers, order), make_groups(order, size, drift))
         idle: SimpleQueue[Tally] = SimpleQueue()
@@ -102,8 +103,20 @@ class CpuEngine(Engine):
             squared = np.empty(labels.shape)
             squared[:] = np.inf if limits is None else limits[:, None]
             rows = describe(block.stored, self.rows.normalization)
-            room = np.empty((BATCH, len(frame.origin))), encoding_space(frame), np.empty(BATCH, "f4")
-            rank(rows, frame, *self._codes.place(block, BATCH), targets.panels, labels, squared, *room)
+            room = (
+                np.empty((BATCH, len(frame.origin))),
+                encoding_space(frame),
+                np.empty(BATCH, "f4"),
+            )
+            rank(
+                rows,
+                frame,
+                *self._codes.place(block, BATCH),
+                targets.panels,
+                labels,
+                squared,
+                *room,
+            )
             return labels, squared
 
         return rank_block
@@ -131,11 +144,13 @@ class CpuEngine(Engine):
         copies = min(TALLY_BYTES // self._tallies[0].buffer.nbytes, self.rows.threads)
         self._tallies += [self.new_tally(len(centers)) for _ in range(copies - 1)]
 
-    def _rearrange(self, centers: Array, drift: Array) -> None:
+    def _rearrange(self, centers: Array, drift: Array, members: Array) -> None:
         self._choose_codes(centers, TYPICALLY_SCREENED)
-        self._bounds.allocate(len(centers), tile_length(self._frame))
+        self._bounds.allocate(len(members), tile_length(self._frame))
         self._codes.allocate()
-        self._order = group_alike(centers, drift, self._bounds.group_size)
+        self._order = members[
+            group_alike(centers[members], drift[members], self._bounds.group_size)
+        ]
 
     def _drift(self, centers: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""

@@ -48,4 +48,6 @@ def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> 
 def _sizes(vectors: Array, limit: float) -> tuple[Array, Array]:
     """The lengths, and the likely lengths of the rounding errors."""
     steps = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)) / limit
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), steps * math.sqrt(vectors.shape[1] / 12)
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), steps * math.sqrt(
+        vectors.shape[1] / 12
+    )

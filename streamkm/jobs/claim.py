@@ -31,7 +31,7 @@ class Claim:
         with naming(folder, "write in"):
             self._file.touch()
         try:
-            for other in sorted(set(folder.glob(f"{PREFIX}*")) - {self._file}):
+            for other in claims_in(folder) - {self._file}:
                 self._take_over(other)
         except BaseException:
             self._file.unlink(missing_ok=True)
@@ -61,22 +61,30 @@ class Claim:
                 os.utime(self._file)
 
     def _take_over(self, other: Path) -> None:
-        _, host, pid, started, _ = other.name.split("@")
-        with suppress(FileNotFoundError):
-            if host == _host():
-                deadline = time.monotonic() + GRACE_SECONDS
-                while (alive := _is_running(int(pid), int(started))) and time.monotonic() < deadline:
-                    time.sleep(0.05)
-                advice = "Wait for it, or choose another output."
-            else:  # Both times come from the file server's clock.
-                alive = self._file.stat().st_mtime - other.stat().st_mtime < SILENT_SECONDS
-                advice = "If it has died, try again in a minute."
-            if alive and other.exists():
+        deadline = time.monotonic() + GRACE_SECONDS
+        # Both times come from the file server's clock.
+        while holder := holder_of(other, now=self._file.stat().st_mtime):
+            if time.monotonic() > deadline:
                 raise StreamkmError(
-                    f"Another job is writing {self._output}: "
-                    f"process {pid} on {host.partition('+')[0]}. {advice}"
+                    f"Another job is writing {self._output}: {holder}. Wait for it, or choose "
+                    "another output. A job that died on another host counts for one more minute."
                 )
-            other.unlink()
+            time.sleep(0.05)
+        other.unlink(missing_ok=True)
+
+
+def claims_in(folder: Path) -> set[Path]:
+    return set(folder.glob(f"{PREFIX}*"))
+
+
+def holder_of(claim: Path, now: float) -> str | None:
+    """Who holds a claim, for people; None if that job is dead."""
+    _, host, pid, started, _ = claim.name.split("@")
+    with suppress(FileNotFoundError):
+        beating = now - claim.stat().st_mtime < SILENT_SECONDS
+        if _is_running(int(pid), int(started)) if host == _host() else beating:
+            return f"process {pid} on {host.partition('+')[0]}"
+    return None
 
 
 def _host() -> str:

@@ -132,7 +132,11 @@ def _write(
         writer = labeller.write(job, inputs.table)
         sizes, inertia = labeller.sizes, labeller.inertia
 
-    if inertia == 0 and (used := np.count_nonzero(sizes)) < len(sizes) and job.runtime.comm.rank == 0:
+    if (
+        inertia == 0
+        and (used := np.count_nonzero(sizes)) < len(sizes)
+        and job.runtime.comm.rank == 0
+    ):
         job.runtime.progress.warn(
             f"Only {used} rows are distinct, so {len(sizes) - used} of the {len(sizes)} clusters "
             "are empty."

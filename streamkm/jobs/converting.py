@@ -115,7 +115,9 @@ class Copier:
             return rows
         with np.errstate(over="ignore", invalid="ignore"):
             narrow = rows.astype(self._dtype)
-        if (overflowed := np.isinf(narrow)).any() and (overflowed := overflowed & ~np.isinf(rows)).any():
+        if (overflowed := np.isinf(narrow)).any() and (
+            overflowed := overflowed & ~np.isinf(rows)
+        ).any():
             row, column = np.argwhere(overflowed)[0]
             raise StreamkmError(
                 f"Row {span.start + row} of {self._table.name}, counting from 0, has the value "

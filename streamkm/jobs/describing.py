@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources
 from streamkm.base.table import Table
-from streamkm.jobs import claim
 from streamkm.jobs.checkpoints import Checkpoints
+from streamkm.jobs.claim import claims_in, holder_of
 from streamkm.jobs.derived import sources_of
 from streamkm.jobs.draft import read_recipe
 from streamkm.jobs.in_memory import InMemory
@@ -25,7 +24,7 @@ from streamkm.jobs.runtime import running
 from streamkm.storage.containers import Container, is_ours, open_container
 from streamkm.storage.opening import open_input
 from streamkm.storage.suffixes import PARTIAL_SUFFIX, is_workplace
-from streamkm.storage.writing.journal import HEADER
+from streamkm.storage.writing.journal import chunks_saved
 
 Description = dict[str, Any]
 
@@ -129,8 +128,11 @@ def _describe_run(run: Run) -> Description:
 
 def _describe_unfinished(folder: Path) -> Description:
     """A job may be changing the folder meanwhile, so any file can vanish."""
-    recipe, holder = read_recipe(folder) or {}, _holder(folder)
-    checkpoint, chunks = Checkpoints(folder).load(), _saved_chunks(folder)
+    recipe, checkpoint = read_recipe(folder) or {}, Checkpoints(folder).load()
+    holder = next(
+        filter(None, (holder_of(claim, time.time()) for claim in claims_in(folder))), None
+    )
+    chunks = next(filter(None, map(chunks_saved, folder.glob("*/*.notes"))), None)
     if chunks:
         stage = "writing"
     elif checkpoint:
@@ -147,35 +149,10 @@ def _describe_unfinished(folder: Path) -> Description:
         "centers_chosen": state and len(state.centers),
         "iteration": state.iteration if state and state.history else None,
         "loss": state.history[-1] if state and state.history else None,
-        "chunks_saved": chunks or None,
+        "chunks_saved": chunks and chunks[0],
+        "chunks": chunks and chunks[1],
         "settings": {
             name: value for name, value in recipe.items() if name not in ("job", "input", "run")
         },
         "advice": None if holder else "Run the same command again to resume.",
     }
-
-
-def _holder(folder: Path) -> str | None:
-    """The live job that has claimed the folder."""
-    for file in folder.glob(f"{claim.PREFIX}*"):
-        _, host, pid, started, _ = file.name.split("@")
-        with suppress(FileNotFoundError):
-            beating = time.time() - file.stat().st_mtime < claim.SILENT_SECONDS
-            if claim._is_running(int(pid), int(started)) if host == claim._host() else beating:
-                return f"process {pid} on {host.partition('+')[0]}"
-    return None
-
-
-def _saved_chunks(folder: Path) -> int:
-    """How many chunks of the output are in the writer's journal, for the array that has most."""
-    entries: set[tuple[int, int]] = set()
-    for journal in folder.glob("output/*.notes/*.journal"):
-        with suppress(FileNotFoundError), journal.open("rb") as file:
-            while len(header := file.read(HEADER.size)) == HEADER.size:
-                size, _ = HEADER.unpack(header)
-                if size % 12 or len(batch := file.read(size)) < size:
-                    break
-                entries |= {
-                    (a, b) for a, b, _ in np.frombuffer(batch, "<u4").reshape(-1, 3).tolist()
-                }
-    return max(Counter(array for array, _ in entries).values(), default=0)

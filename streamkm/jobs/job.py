@@ -69,7 +69,9 @@ class Job:
         if not (output := self.workplace.output):
             return found
         # Paths from the output's folder still hold when the two have moved together.
-        source = [os.path.relpath(path.resolve(), output.parent.resolve()) for path in input_paths(data)]
+        source = [
+            os.path.relpath(path.resolve(), output.parent.resolve()) for path in input_paths(data)
+        ]
         return {**found, "recipe": recipe(), "source": source, "reading": reading.given()}
 
 

@@ -75,7 +75,9 @@ class Labeller:
 
     def _label(self, job: Job, table: Table, rows: range, writer: Filling) -> None:
         centers, top = self._centers, self._predicting.top
-        blocks = Blocks(table, rows, job.runtime, job.scratch, len(centers), revisited=False, top=top)
+        blocks = Blocks(
+            table, rows, job.runtime, job.scratch, len(centers), revisited=False, top=top
+        )
         blocks.normalization = self._normalization
         probe = centers[:: -(-len(centers) // PROBE_CENTERS)]
         nearest = self._make_engine(blocks, Grid((0,)), probe).ranker(centers, top)
@@ -116,7 +118,10 @@ def _arrays(table: Table, top: int) -> Mapping[str, ArraySpec]:
     chunk = chunk_rows_for(count, 8 * top + table.id_width)
     shapes = {"labels": ((count,), "int32"), "distances": ((count,), "float64")}
     if top > 1:
-        shapes |= {"top_labels": ((count, top), "int32"), "top_distances": ((count, top), "float64")}
+        shapes |= {
+            "top_labels": ((count, top), "int32"),
+            "top_distances": ((count, top), "float64"),
+        }
     if table.id_width:
         shapes["ids"] = ((count,), f"S{table.id_width}")
     return {name: ArraySpec(shape, dtype, chunk) for name, (shape, dtype) in shapes.items()}

@@ -48,7 +48,9 @@ def predict(
         @cache
         def recipe() -> Recipe:
             centers = digest(*arrays.values()) | attributes
-            return as_recipe(job="predict", input=table.identity(), run=centers, **asdict(predicting))
+            return as_recipe(
+                job="predict", input=table.identity(), run=centers, **asdict(predicting)
+            )
 
         done = job.workplace.begin(recipe)
         if done:

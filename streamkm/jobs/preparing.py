@@ -41,7 +41,11 @@ def open_inputs(job: Job, data: Any, reading: Reading, ks: list[int], settings: 
     table = job.open(data, reading)
     count = min(table.shape[0], settings.sample or table.shape[0])
     if max(ks) > count:
-        rows = f"--sample is only {count}" if count < table.shape[0] else f"{table.name} has only {count} rows"
+        rows = (
+            f"--sample is only {count}"
+            if count < table.shape[0]
+            else f"{table.name} has only {count} rows"
+        )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
     weights = None if settings.weights is None else job.open(settings.weights)
     if is_named(settings.init):

@@ -127,7 +127,9 @@ def load(run: Any) -> Run:
     return Run(container, Path(run))
 
 
-def model_parts(centers: Array, normalization: Normalization) -> tuple[dict[str, Array], dict[str, Any]]:
+def model_parts(
+    centers: Array, normalization: Normalization
+) -> tuple[dict[str, Array], dict[str, Any]]:
     """The arrays and attributes of a run that `predict` needs."""
     arrays = {"centers": centers}
     if normalization.mean is not None and normalization.scale is not None:

@@ -26,7 +26,7 @@ from streamkm.kernels.codes import (
 )
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.lists import append_rows, lowest_bit, pad_list
-from streamkm.kernels.rows import Rows, prefetch_row, read_row, squared_distance
+from streamkm.kernels.rows import Rows, largest_lane, prefetch_row, read_row, squared_distance
 from streamkm.kernels.screen import PAIRS, ceilings, pair_keys, panel_keys
 from streamkm.kernels.vector import (
     as_bits,
@@ -250,7 +250,10 @@ def _two_least(
         keys = view(panel_keys(frame, codes, batch, panels, slot // PANEL), int32)
         a, b = deal(keys & ~mask | (places + (slot - base)), 4)
         low = minimum(a, b)
-        best, second = minimum(best, low), minimum(minimum(second, maximum(a, b)), maximum(best, low))
+        best, second = (
+            minimum(best, low),
+            minimum(minimum(second, maximum(a, b)), maximum(best, low)),
+        )
     half_best, half_second = _fold(best, second)
     return _fold(half_best, half_second)
 
@@ -272,33 +275,36 @@ def _settle(
     frame: Frame, codes: Codes, panels: Panels, groups: Groups, bounds: Array, row: int, tile: Tile
 ) -> int:
     """The nearest center of the row in `tile.values`, by the definition. Renews its bounds."""
-    width, own, last = len(frame.origin), tile.slots[row], len(panels.exact) - 1
+    width, own, end = len(frame.origin), tile.slots[row], len(panels.center_at)
     winner = panels.center_at[own]
     least = squared_distance(tile.values, panels.exact, winner, width)
     own_floor, upper = _bracket(least, frame)
-    own_group = winner_group = own // groups.size
-    bounds[1 + own_group, row] = min(bounds[1 + own_group, row], own_floor)
+    winner_group = own // groups.size
+    bounds[1 + winner_group, row] = min(bounds[1 + winner_group, row], own_floor)
 
     for group in range(len(groups.drift)):
         if bounds[1 + group, row] > upper:
             continue
         first = second = FAR
-        for slot in range(group * groups.size, min((group + 1) * groups.size, last + 1)):
-            if slot % BATCH == 0:
-                slots = minimum(counting(BATCH) + slot, last)
-                keys, _ = pair_keys(frame, codes, splat(int32(row), BATCH), panels, slots)
-                store(tile.keys, 0, sqrt(maximum(keys, 0)))
-            floor = tile.keys[slot % BATCH]
-            if slot == own:
-                floor = own_floor
-            elif floor <= upper:
-                center = panels.center_at[slot]
-                squared = squared_distance(tile.values, panels.exact, center, width)
+        others = splat(FAR, BATCH)
+        for base in range(group * groups.size, min((group + 1) * groups.size, end), BATCH):
+            slots = counting(BATCH) + base
+            keys, _ = pair_keys(frame, codes, splat(int32(row), BATCH), panels, slots)
+            floors = where(slots == own, 0, sqrt(maximum(keys, 0)))
+            others = minimum(where(floors <= upper, FAR, floors), others)
+            rivals = as_bits(floors <= upper) & ~as_bits(load(panels.center_at, base, BATCH) < 0)
+            while rivals:
+                center = panels.center_at[base + lowest_bit(rivals)]
+                rivals &= rivals - 1
+                squared = least
+                if center != winner:
+                    squared = squared_distance(tile.values, panels.exact, center, width)
                 floor, top = _bracket(squared, frame)
                 if squared < least or (squared == least and center < winner):
                     winner, winner_group, least, upper = center, group, squared, top
-            first, second = min(first, floor), min(second, max(first, floor))
-        bounds[1 + group, row], tile.runner_up[group] = first, second
+                first, second = min(first, floor), min(second, max(first, floor))
+        beyond = -largest_lane(others * -1)
+        bounds[1 + group, row], tile.runner_up[group] = min(first, beyond), min(second, beyond)
 
     # No floor in its group is below the winner's own, so the second one bounds the others.
     bounds[0, row], bounds[1 + winner_group, row] = upper, tile.runner_up[winner_group]

@@ -14,7 +14,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, int8, int16, int32, int64
+from numpy import float32, int8, int16, int32
 
 from streamkm.base.arrays import Array
 from streamkm.kernels.compiler import inline, kernel

@@ -90,6 +90,21 @@ def move(
 
 
 @triton.jit(do_not_specialize=["count"])
+def enter(values, ledgers, count, length, size: tl.constexpr):
+    """Add all but NaN as `ledger_of` does. Each lane has a ledger, so that few sums collide."""
+    places, exists = _lanes(count, size)
+    value = tl.load(values + places)
+    bits = value.to(tl.int64, bitcast=True)
+    exponent = (bits >> 52) & 2047
+    digits = bits - (bits >> 52 << 52) | tl.minimum(exponent, 1) << 52
+    exponent = tl.maximum(exponent, 1)
+    digits, at = digits << (exponent & 7), ledgers + tl.arange(0, size) * length + (exponent >> 3)
+    for part in tl.static_range(3):
+        counted = ((bits >> 63) | 1) * (digits >> 24 * part & 0xFFFFFF)
+        tl.atomic_add(at + 3 * part, counted, exists & (value == value), "relaxed")
+
+
+@triton.jit(do_not_specialize=["count"])
 def encode(
     stored, standard, factors, frame, codes, figures, slack, count, width, pitch,
     size: tl.constexpr, step: tl.constexpr,
@@ -171,7 +186,9 @@ def screen(
             codes, rows, scales, margins, centers, center_figures, first + places, slot_count,
             pitch, step,
         )  # fmt: skip
-        keys = (keys.to(tl.int32, bitcast=True) & ~255 | places[None, :]).to(tl.float32, bitcast=True)
+        keys = (keys.to(tl.int32, bitcast=True) & ~255 | places[None, :]).to(
+            tl.float32, bitcast=True
+        )
         least = tl.min(keys, 1)
         runner_up = tl.min(tl.where(keys == least[:, None], NEVER, keys), 1)
         second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
@@ -188,17 +205,25 @@ def screen(
     tl.store(cutoffs + rows, cutoff, exists)
 
 
-@triton.jit(do_not_specialize=["count"])
-def mark_rivals(
-    codes, figures, centers, center_figures, margin, listed, cutoffs, marks, count, slot_count,
-    pitch: tl.constexpr, size: tl.constexpr, tile: tl.constexpr, step: tl.constexpr,
+@triton.jit(do_not_specialize=["count", "room"])
+def list_rivals(
+    codes, figures, centers, center_figures, margin, listed, cutoffs, pairs, found, room, count,
+    slot_count, pitch: tl.constexpr, size: tl.constexpr, tile: tl.constexpr, step: tl.constexpr,
 ):  # fmt: skip
-    """Set `marks` (count, slot_count) where the screen leaves a center open for a listed row."""
+    """Append to `pairs` (2, room) each place in `listed` with each center that is open for it."""
     places, exists = _lanes(count, size)
     rows, slots = tl.load(listed + places), tl.program_id(1) * tile + tl.arange(0, tile)
     scales, _, margins = _row_figures(figures, rows, margin)
     keys = _keys(
         codes, rows, scales, margins, centers, center_figures, slots, slot_count, pitch, step
     )
-    rivals = keys <= tl.load(cutoffs + rows)[:, None]
-    tl.store(marks + places[:, None] * slot_count + slots[None, :], rivals, exists[:, None])
+    rivals = (keys <= tl.load(cutoffs + rows)[:, None]) & exists[:, None]
+    counts = tl.sum(rivals.to(tl.int32), 1)
+    at, last = tl.atomic_add(found + 0 * places, counts, counts > 0, "relaxed"), counts * 0 - 1
+    for turn in range(tl.max(counts)):  # Most rows have one rival in a tile, or none.
+        last = tl.min(
+            tl.where(rivals & (slots[None, :] > last[:, None]), slots[None, :], slot_count), 1
+        )
+        wanted = (turn < counts) & (at + turn < room)
+        tl.store(pairs + at + turn, places, wanted)
+        tl.store(pairs + room + at + turn, last, wanted)

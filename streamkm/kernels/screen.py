@@ -58,7 +58,11 @@ HALF = OVERRUN // 2
 def panel_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, panel: int) -> Any:
     """The keys of the rows `batch` against one panel: PANEL lanes for each row in turn."""
     starts, first = batch * frame.pitch, panel * PANEL
-    packed, figures, slots = first * frame.pitch, batch * codes.figures.shape[1], len(panels.center_at)
+    packed, figures, slots = (
+        first * frame.pitch,
+        batch * codes.figures.shape[1],
+        len(panels.center_at),
+    )
     products = splat(int32(0), PRODUCTS)
     if frame.coarse:
         for run in range(0, frame.pitch, RUN):
@@ -87,7 +91,9 @@ def panel_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, panel: in
 
 
 @inline
-def pair_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, slots: Any) -> tuple[Any, Any]:
+def pair_keys(
+    frame: Frame, codes: Codes, batch: Any, panels: Panels, slots: Any
+) -> tuple[Any, Any]:
     """The key of each row against the center in the same lane, and `ceilings` for it."""
     starts, places = batch * frame.pitch, slots * panels.plain.shape[1]
     products = splat(int32(0), PAIR_PRODUCTS)

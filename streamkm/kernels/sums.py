@@ -129,7 +129,13 @@ def _move_weight(weight: float, old: int, new: int, rounders: Array, sums: Array
 
 @kernel
 def take_means(
-    sums: Array, counts: Array, units: Array, centers: Array, means: Array, masses: Array, shifts: Array
+    sums: Array,
+    counts: Array,
+    units: Array,
+    centers: Array,
+    means: Array,
+    masses: Array,
+    shifts: Array,
 ) -> None:
     """Each cluster's mean and weight, and ‖center − mean‖². With no weight, the mean is the center.
 

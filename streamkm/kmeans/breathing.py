@@ -19,7 +19,7 @@ def breathe(sample: Dataset, centers: Array, rule: Rule, effort: int, dice: Dice
     best = settle(sample, centers, rule)
     k, spent, failures = len(centers), best.state.iteration, 0
     depth = deepest = min(max(k // 8, min(k, 5)), sample.count - k) if k > 1 else 0
-    while depth and best.inertia > 0 and spent < effort and failures < min(4 + k, PATIENCE):
+    while depth > 0 and best.inertia > 0 and spent < effort and failures < min(4 + k, PATIENCE):
         # Each failure makes the choice of clusters more random, so as to try something new.
         more = _split(sample, best.state.centers, depth, min(failures / 4, 1), dice / spent)
         wider = settle(sample, more, rule)

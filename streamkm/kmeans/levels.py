@@ -12,7 +12,8 @@ from streamkm.kmeans.lloyd import Rule, settle
 from streamkm.kmeans.plus_plus import plus_plus
 from streamkm.kmeans.sampling import fair_sample, random_rows
 
-E=lambda n,v: type(v)(os.environ.get(n,v))
+E = lambda n, v: type(v)(os.environ.get(n, v))
+
 
 def in_two_levels(sample: Dataset, k: int, spherical: bool, dice: Dice) -> Array:
     regions = round(math.sqrt(k))

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Block
+from streamkm.base.errors import weightless
 from streamkm.base.random import Dice
 from streamkm.data.dataset import Dataset
 
@@ -38,6 +39,8 @@ def by_priority(
         return np.where(priorities > 0, priorities, -np.inf)
 
     indices, priorities = data.largest(size + 1, priority)
+    if not len(indices):
+        raise weightless()
     return indices[:size], float(priorities[size]) if len(indices) > size else 0.0
 
 

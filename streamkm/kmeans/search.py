@@ -26,7 +26,7 @@ def search_sample(data: Dataset, k: int, dice: Dice) -> Dataset:
 def search(sample: Dataset, count: int, k: int, spherical: bool, dice: Dice) -> Array:
     """Centers for `count` rows, from their `search_sample` on one rank."""
     small = _coreset(sample, _small_size(k, sample.width), dice / "small")
-    if k >= MANY_CENTERS:
+    if MANY_CENTERS <= k <= small.count:
         centers = in_two_levels(small, k, spherical, dice)
     else:
         seeds = plus_plus(_coreset(small, max(16 * k, 1 << 13), dice / "seeds"), k, dice)

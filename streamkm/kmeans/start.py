@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from streamkm.base.arrays import Array
-from streamkm.base.geometry import to_unit_length
 from streamkm.base.random import Dice
 from streamkm.base.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset

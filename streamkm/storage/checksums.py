@@ -12,9 +12,11 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
+from streamkm.base.sizes import GIB
 from streamkm.storage.stored import Stored, chunk_parts
 
 LOCKS = 64
+ALWAYS_CHECKED = GIB
 
 
 def crc32c(values: Array, before: int = 0) -> int:
@@ -29,7 +31,7 @@ def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> No
     if crc32c(values) != checksum:
         raise StreamkmError(
             f"{file} is damaged: rows {first:,} to {first + len(values) - 1:,} do not match "
-            "their checksum. Delete it, and copy or write it again."
+            "their checksum. Copy or write it again, and restart any run on it with --force."
         )
 
 
@@ -75,5 +77,9 @@ class Verified(Stored):
         return self._stored.read(start, stop)
 
     def take(self, indices: Array) -> Array:
-        # A few rows are not worth a whole chunk, unless that has to be decoded anyway.
-        return super().take(indices) if self.decoded else self._stored.take(indices)
+        """In a large store a few rows are not worth a whole chunk, so the next pass checks them."""
+        if not self.decoded and self.shape[0] * self.row_bytes > ALWAYS_CHECKED:
+            rows = self._stored.take(indices)
+            if np.isfinite(rows).all():
+                return rows
+        return super().take(indices)

@@ -41,7 +41,9 @@ CASES = """{
 def expected():
     rows, weights = blobs(9001, 5, spread=1.5), np.arange(9001) % 3
     runs = {}
-    for name, (data, k, options) in eval(CASES, {"np": np, "rows": rows, "weights": weights}).items():
+    for name, (data, k, options) in eval(
+        CASES, {"np": np, "rows": rows, "weights": weights}
+    ).items():
         settings = {n: v for n, v in options.items() if n not in ("device", "memory", "threads")}
         runs[name] = streamkm.cluster(rows if isinstance(data, str) else data, k, **settings)
     return rows, runs | {"top.h5": streamkm.predict(runs["auto.zarr"], rows, top=2)}
@@ -110,7 +112,9 @@ print((values.ravel() == np.arange(30) << 41).all())
 def test_a_launcher_that_the_library_does_not_know_is_caught(tmp_path):
     np.save(tmp_path / "rows.npy", blobs(10, 2))
     as_srun = os.environ | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
-    done = command("cluster", "rows.npy", "-k", 2, "-o", "run.h5", cwd=tmp_path, env=as_srun, ok=False)
+    done = command(
+        "cluster", "rows.npy", "-k", 2, "-o", "run.h5", cwd=tmp_path, env=as_srun, ok=False
+    )
     assert "started 4 ranks, but the MPI library sees 1" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["rows.npy"]
 

@@ -19,7 +19,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("shape", "init"), [((2_400_000, 128), "auto"), ((20_000_000, 2), "random")])
+@pytest.mark.parametrize(
+    ("shape", "init"), [((2_400_000, 128), "auto"), ((20_000_000, 2), "random")]
+)
 def test_resident_memory_stays_within_the_budget(tmp_path, shape, init):
     """The wide rows are four times the budget. The narrow ones' labels and bounds exceed it."""
     streamkm.cluster(blobs(100, 2), 2)  # The compiler has no budget.
@@ -38,7 +40,9 @@ def test_spilling_changes_nothing(tmp_path, init, io):
     np.save(tmp_path / "rows.npy", rows := blobs(150_000, 8, dtype="float32"))
     (scratch := tmp_path / "scratch").mkdir()
     options = {"init": init, "max_iter": 5, "weights": np.arange(len(rows)) % 5}
-    tight = streamkm.cluster(tmp_path / "rows.npy", 9, memory="1M", scratch=scratch, io=io, **options)
+    tight = streamkm.cluster(
+        tmp_path / "rows.npy", 9, memory="1M", scratch=scratch, io=io, **options
+    )
     assert differences(tight, streamkm.cluster(rows, 9, threads=1, **options)) == []
     assert not any(scratch.iterdir())
 
@@ -63,7 +67,10 @@ def test_a_budget_too_small_for_the_centers_is_refused_with_the_amount():
         ("0::/job/step", {"job/memory.max": "3000", "job/memory.stat": "anon 1000\nfile 1900"}),
         (
             "4:memory:/job",
-            {"memory/job/memory.limit_in_bytes": "3000", "memory/job/memory.stat": "total_rss 1000"},
+            {
+                "memory/job/memory.limit_in_bytes": "3000",
+                "memory/job/memory.stat": "total_rss 1000",
+            },
         ),
     ],
 )
@@ -84,5 +91,10 @@ def test_the_default_budget_heeds_slurm(monkeypatch):
 
 
 def test_sizes():
-    assert [*map(parse_size, ["512M", "1.5gb", "2 GiB", 77])] == [512 * MIB, 3 * GIB // 2, 2 * GIB, 77]
+    assert [*map(parse_size, ["512M", "1.5gb", "2 GiB", 77])] == [
+        512 * MIB,
+        3 * GIB // 2,
+        2 * GIB,
+        77,
+    ]
     assert [*map(format_size, [77, GIB, GIB + 1])] == ["77B", "1G", "1.1G"]

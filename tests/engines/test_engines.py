@@ -70,8 +70,8 @@ def test_the_reference_finds_the_nearest_center():
 
 def mislabels_between_centers(device):
     """The rounding of the codes is larger than the gap between the two nearest centers."""
-    rows = hard_rows.near_ties(np.random.default_rng(0), 3000, 40)
-    return mislabels(rows, rows[:12], device)
+    trials = (hard_rows.near_ties(np.random.default_rng(0), 9000, d) for d in (2, 3, 40))
+    return sum(mislabels(rows, rows[:12], device) for rows in trials)
 
 
 def mislabels_at_the_hub(device):

@@ -110,7 +110,9 @@ def test_standard_is_the_z_score_and_spares_a_constant_column(cluster):
     rows = blobs(500, 3) * [1e-6, 1e6, 0] + [1, 1e12, 0.1]
     run = cluster(rows, 4, normalize="standard")
     scores = np.column_stack([(rows - rows.mean(axis=0))[:, :2] / rows.std(axis=0)[:2], [0] * 500])
-    np.testing.assert_allclose(run.distances**2, squared_table(scores, run.centers).min(1), atol=1e-6)
+    np.testing.assert_allclose(
+        run.distances**2, squared_table(scores, run.centers).min(1), atol=1e-6
+    )
     assert not run.centers[:, 2].any()
 
 
@@ -135,7 +137,8 @@ def test_skipped_rows_have_no_part_in_the_result(cluster):
     rows = blobs(400, 3)
     holed = np.insert(rows, [5, 400], [[np.nan, 1e9, 0], [0, 0, np.inf]], axis=0)
     clean, run = (
-        cluster(data, 4, init=rows[:4], normalize="standard", missing="skip") for data in (rows, holed)
+        cluster(data, 4, init=rows[:4], normalize="standard", missing="skip")
+        for data in (rows, holed)
     )
     assert np.flatnonzero(run.labels < 0).tolist() == [5, 401]
     assert (run.centers.tobytes(), run.inertia) == (clean.centers.tobytes(), clean.inertia)
@@ -144,5 +147,7 @@ def test_skipped_rows_have_no_part_in_the_result(cluster):
 @pytest.mark.parametrize("normalize", ["none", "l2", "standard"])
 def test_the_stored_type_does_not_matter(cluster, normalize):
     rows = (blobs(2000, 6) * 5).clip(0, 255).astype("uint8")
-    runs = [cluster(rows.astype(t), 5, normalize=normalize) for t in ("u1", "f2", "f4", ">f8", "i8")]
+    runs = [
+        cluster(rows.astype(t), 5, normalize=normalize) for t in ("u1", "f2", "f4", ">f8", "i8")
+    ]
     assert len({(run.centers.tobytes(), run.distances.tobytes()) for run in runs}) == 1

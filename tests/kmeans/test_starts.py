@@ -36,7 +36,12 @@ def test_orthogonal_follows_its_definition():
 @pytest.mark.parametrize("seed", range(5))
 def test_orthogonal_passes_over_zero_rows_and_repeats(seed):
     rows = np.repeat([[0, 0], [1, 0], [0, 1], [1, 1], [1, 2.0]], [20, 3, 3, 3, 1], axis=0)
-    assert sorted(start(rows, 4, "orthogonal", seed=seed).tolist()) == [[0, 1], [1, 0], [1, 1], [1, 2]]
+    assert sorted(start(rows, 4, "orthogonal", seed=seed).tolist()) == [
+        [0, 1],
+        [1, 0],
+        [1, 1],
+        [1, 2],
+    ]
 
 
 def test_random_draws_different_rows_uniformly():
@@ -76,7 +81,9 @@ def test_a_few_far_rows_get_a_center(seed):
 def test_two_levels_beat_random_rows(monkeypatch):
     monkeypatch.setattr(search, "MANY_CENTERS", 100)
     rows = blobs(20_000, 3, groups=30)
-    ours, plain = (streamkm.cluster(rows, 400, init=init, max_iter=0) for init in ("auto", "random"))
+    ours, plain = (
+        streamkm.cluster(rows, 400, init=init, max_iter=0) for init in ("auto", "random")
+    )
     assert ours.sizes.all()
     assert ours.inertia < 0.7 * plain.inertia
 
@@ -84,7 +91,11 @@ def test_two_levels_beat_random_rows(monkeypatch):
 def test_a_sweep_chooses_the_true_k():
     run = streamkm.cluster(grid_of_groups(4, 100)[0], [8, 16, 24], n_init=2)
     assert len(run.centers) == 16
-    assert [(row["k"], row["chosen"]) for row in run.candidates] == [(8, False), (16, True), (24, False)]
+    assert [(row["k"], row["chosen"]) for row in run.candidates] == [
+        (8, False),
+        (16, True),
+        (24, False),
+    ]
 
 
 def test_more_starts_end_lower():
@@ -114,4 +125,6 @@ def test_an_even_sample_is_the_same_however_it_is_cut(count, size):
 def test_silhouettes_agree_with_scikit_learn():
     rows, labels = blobs(200, 5), np.minimum(np.arange(200) // 66, 3)
     labels[-1] = 9
-    np.testing.assert_allclose(silhouettes(rows, labels, np.arange(200)), silhouette_samples(rows, labels))
+    np.testing.assert_allclose(
+        silhouettes(rows, labels, np.arange(200)), silhouette_samples(rows, labels)
+    )

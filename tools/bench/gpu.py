@@ -1,7 +1,7 @@
 """The CUDA engine beside flash-kmeans: gpu.py [SHAPE...]
 
-Both run 20 iterations from the same rows, and each time includes the final labels. Rows "on the
-GPU" count from the end of the first assignment, by which time both have them there.
+Both run 20 iterations from the same start. "On the GPU" is 20 assignments once the rows are there.
+The other cases are whole calls; flash-kmeans gets pinned memory, and makes one assignment less.
 """
 
 import sys
@@ -64,11 +64,15 @@ def compare(name: str) -> None:
     start = random_start(rows.numpy(), k)
     pinned, their_start = rows.pin_memory(), torch.from_numpy(start)
     whole, resident = best_of(partial(ours, rows.numpy(), start), enough=60)
-    limit = str(rows.nbytes // 4)
+    limit = str(rows.nbytes // 3)
     limited, _ = best_of(partial(ours, rows.numpy(), start, device_memory=limit), 1)
     theirs = [
         best_of(partial(fit, source, their_start), 2, enough=60)[0]
-        for fit, source in ((flash_on_gpu, rows.cuda()), (flash_on_gpu, pinned), (flash_streamed, pinned))
+        for fit, source in (
+            (flash_on_gpu, rows.cuda()),
+            (flash_on_gpu, pinned),
+            (flash_streamed, pinned),
+        )
     ]
     for case, our_time, their_time in (
         ("on the GPU", resident, theirs[0]),

@@ -23,7 +23,9 @@ def worst_ratio(d: int, k: int) -> str:
     base = mixture(max(int(1e9 / ITERATIONS / nanoseconds_a_row), 2 * k), d, seed=1)
     ratios = {}
     for dtype in TYPES:
-        rows = (16 * base + 128).clip(0, 255).astype(dtype) if dtype == "uint8" else base.astype(dtype)
+        rows = (
+            (16 * base + 128).clip(0, 255).astype(dtype) if dtype == "uint8" else base.astype(dtype)
+        )
         start = random_start(rows, k)
         our_time, their_time = (
             best_of(partial(fit, rows, start, ITERATIONS), 1)[0] for fit in (ours, scikit_learn)

@@ -9,10 +9,11 @@ from torch import Tensor
 from streamkm.kernels import cuda
 from streamkm.kernels.cuda import cdiv
 
-TILE = 128  # Centers that meet the rows at a time.
-SHAPE = {"size": 128, "tile": TILE, "num_warps": 4, "num_stages": 3}
+TILE = 256  # Centers that meet the rows at a time.
+SHAPE = {"size": 128, "tile": TILE, "num_warps": 8, "num_stages": 3}
 MARGIN_FACTOR = 1.002  # Covers the product of the two errors, and the roundings in a margin.
-BYTES_PER_PAIR = 64  # At worst, for a row and a center that the screen leaves open.
+LEDGER_LANES = 256
+BYTES_PER_PAIR = 64  # For a row and a center that the screen leaves open.
 
 
 def pitch_for(width: int) -> int:
@@ -24,12 +25,17 @@ def _step(width: int) -> int:
     return min(max(1 << (width - 1).bit_length(), 16), 64)
 
 
+def enter(ledger: Tensor, values: Tensor) -> None:
+    parts = ledger.new_zeros((LEDGER_LANES, len(ledger)))
+    cuda.enter[cdiv(len(values), LEDGER_LANES),](
+        values, parts, len(values), len(ledger), LEDGER_LANES
+    )
+    ledger += parts.sum(0)
+
+
 class Codes(NamedTuple):
     values: Tensor  # (count, pitch) float16
     figures: Tensor  # (count, 4) float32
-
-    def part(self, rows: slice) -> "Codes":
-        return Codes(self.values[rows], self.figures[rows])
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,11 @@ class Batch:
 
     stored: Tensor
     standard: Tensor | None = None  # (2, d): means and inverse deviations
+    weights: Tensor | None = None
     factors: Tensor | None = None  # (count,): inverse lengths
+
+    def weigh(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        return values if self.weights is None else values * self.weights[rows]
 
     def with_unit_length(self) -> "Batch":
         rows = torch.arange(len(self.stored), device=self.stored.device)
@@ -46,10 +56,10 @@ class Batch:
         lengths = self.distances(rows, origin, torch.zeros_like(rows, dtype=torch.int32)).sqrt()
         return replace(self, factors=torch.ones_like(lengths) / lengths.where(lengths > 0, 1.0))
 
-    def encode(self, frame: Tensor, into: Codes | None = None) -> Codes:
+    def encode(self, frame: Tensor) -> Codes:
         count, width = self.stored.shape
         new, pitch = self.stored.new_empty, pitch_for(width)
-        codes = into or Codes(new((count, pitch), dtype=torch.half), new((count, 4), dtype=torch.float))
+        codes = Codes(new((count, pitch), dtype=torch.half), new((count, 4), dtype=torch.float))
         cuda.encode[cdiv(count, 8),](
             *self._reading, frame, *codes, cuda.SLACK, count, width, pitch, 8, _step(width)
         )
@@ -62,14 +72,21 @@ class Batch:
         )
         return out
 
-    def move(
-        self, rows: Tensor, weights: Tensor | None, labels: tuple[Tensor, Tensor], rounders: Tensor, sums: Tensor
-    ) -> None:
-        """From the clusters `labels[0]` to `labels[1]`."""
+    def move(self, rows: Tensor, old: Tensor, new: Tensor, rounders: Tensor, sums: Tensor) -> None:
         _, limbs, pitch = sums.shape
         sizes, step = (len(rows), self.stored.shape[1], pitch, limbs), _step(pitch)
         cuda.move[cdiv(len(rows), 8), cdiv(pitch, step)](
-            *self._reading, rows, weights, *labels, rounders, sums, *sizes, 8, step, enable_fp_fusion=False
+            *self._reading,
+            rows,
+            self.weights,
+            old,
+            new,
+            rounders,
+            sums,
+            *sizes,
+            8,
+            step,
+            enable_fp_fusion=False,
         )
 
     @property
@@ -90,7 +107,7 @@ class Centers:
         values = torch.nn.functional.pad(codes.values, (0, 0, 0, self._slots - k))
         self._screening = (values, figures, margin)
         self._shape = {"pitch": pitch_for(width), "step": _step(width), **SHAPE}
-        self._at_once = max(min(room // BYTES_PER_PAIR, 1 << 30) // self._slots, 1)
+        self._most_pairs = max(min(room // BYTES_PER_PAIR, 1 << 29), k)
 
     def screen(self, codes: Codes) -> tuple[Tensor, Tensor, Tensor]:
         """The labels, states and cutoffs of `kernels.cuda.screen`."""
@@ -98,27 +115,61 @@ class Centers:
         kinds = (torch.int32, torch.int8, torch.float32)
         labels, states, cutoffs = (codes.values.new_empty(count, dtype=kind) for kind in kinds)
         cuda.screen[cdiv(count, SHAPE["size"]),](
-            *codes, *self._screening, cuda.SLACK, labels, states, cutoffs, count, self._slots, **self._shape
+            *codes,
+            *self._screening,
+            cuda.SLACK,
+            labels,
+            states,
+            cutoffs,
+            count,
+            self._slots,
+            **self._shape,
         )
         return labels, states, cutoffs
+
+    def unsure(self, codes: Codes, labels: Tensor) -> Tensor:
+        """The rows for which the screen alone does not confirm these labels."""
+        guesses, states, _ = self.screen(codes)
+        return ((guesses != labels) | (states == cuda.OPEN.value)).nonzero()[:, 0]
 
     def nearest(self, batch: Batch, codes: Codes) -> Tensor:
         """Labels by the definition."""
         labels, states, cutoffs = self.screen(codes)
-        undecided = (states == cuda.OPEN.value).nonzero()[:, 0]
-        for start in range(0, len(undecided), self._at_once):
-            rows = undecided[start : start + self._at_once]
-            labels[rows] = self._settle(batch, codes, rows, cutoffs)
+        waiting = [(states == cuda.OPEN.value).nonzero()[:, 0]]
+        while waiting:
+            rows = waiting.pop()
+            if (pairs := self._rivals(codes, rows, cutoffs)) is None:
+                waiting += rows.chunk(2)
+                continue
+            places, rivals = pairs[0].long(), pairs[1]
+            squared = batch.distances(rows[places], self.exact, rivals)
+            least = squared.new_full(rows.shape, torch.inf).scatter_reduce(
+                0, places, squared, "amin"
+            )
+            tied = rivals.where(squared == least[places], self._slots)
+            labels[rows] = tied.new_full(rows.shape, self._slots).scatter_reduce(
+                0, places, tied, "amin"
+            )
         return labels
 
-    def _settle(self, batch: Batch, codes: Codes, rows: Tensor, cutoffs: Tensor) -> Tensor:
-        marks = rows.new_empty((len(rows), self._slots), dtype=torch.bool)
-        cuda.mark_rivals[cdiv(len(rows), SHAPE["size"]), self._slots // TILE](
-            *codes, *self._screening, rows, cutoffs, marks, len(rows), self._slots, **self._shape
+    def measure(self, batch: Batch, labels: Tensor) -> Tensor:
+        rows = torch.arange(len(labels), device=labels.device)
+        return batch.distances(rows, self.exact, labels.clamp(min=0)).where(labels >= 0, torch.nan)
+
+    def _rivals(self, codes: Codes, rows: Tensor, cutoffs: Tensor) -> Tensor | None:
+        """The open pairs (2, pairs) of a place in `rows` and a center; None if they do not fit."""
+        room = min(self._most_pairs, max(8 * len(rows), 1 << 20, self._slots))
+        pairs, found = rows.new_empty((2, room), dtype=torch.int32), rows.new_zeros(1)
+        cuda.list_rivals[cdiv(len(rows), SHAPE["size"]), self._slots // TILE](
+            *codes,
+            *self._screening,
+            rows,
+            cutoffs,
+            pairs,
+            found,
+            room,
+            len(rows),
+            self._slots,
+            **self._shape,
         )
-        places, rivals = marks.nonzero().T
-        rivals = rivals.int().contiguous()
-        squared = batch.distances(rows[places], self.exact, rivals)
-        least = squared.new_full((len(rows),), torch.inf).scatter_reduce(0, places, squared, "amin")
-        tied = rivals.where(squared == least[places], self._slots)
-        return tied.new_full((len(rows),), self._slots).scatter_reduce(0, places, tied, "amin")
+        return pairs[:, :count] if (count := int(found)) <= room else None

@@ -35,13 +35,16 @@ class Gpu:
         return self.limit - (torch.cuda.memory_allocated(self.device) - self._in_use)
 
     @contextmanager
-    def lane(self) -> Iterator[None]:
+    def lane(self) -> Iterator[torch.cuda.Stream]:
         """Work in this block overlaps that of other threads, and is complete at its end."""
         if not hasattr(self._thread, "stream"):
-            self._thread.stream, self._thread.pinned = torch.cuda.Stream(self.device), torch.empty(0)
+            self._thread.stream, self._thread.pinned = (
+                torch.cuda.Stream(self.device),
+                torch.empty(0),
+            )
         with torch.cuda.device(self.device), torch.cuda.stream(self._thread.stream):
             try:
-                yield
+                yield self._thread.stream
             except torch.OutOfMemoryError as error:
                 raise StreamkmError("The GPU is out of memory. Lower --device-memory.") from error
             finally:
@@ -50,15 +53,16 @@ class Gpu:
     def empty(self, *shape: int, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
-    def upload(self, values: Array, into: torch.Tensor | None = None) -> torch.Tensor:
+    def upload(self, values: Array) -> torch.Tensor:
         """Through this thread's pinned buffer, which the GPU reads at the speed of the bus."""
         self._thread.stream.synchronize()  # The last upload may still be reading the buffer.
         if self._thread.pinned.nbytes < values.nbytes + 8:
             self._thread.pinned = self.pinned(values.nbytes + 8, torch.uint8)
-        staged = self._thread.pinned[: values.nbytes].view(torch_type(values.dtype)).view(values.shape)
+        staged = (
+            self._thread.pinned[: values.nbytes].view(torch_type(values.dtype)).view(values.shape)
+        )
         np.copyto(staged.numpy(), values)
-        target = self.empty(*values.shape, dtype=staged.dtype) if into is None else into
-        return target.copy_(staged, non_blocking=True)
+        return staged.to(self.device, non_blocking=True)
 
     def pinned(self, size: int, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(size, dtype=dtype, pin_memory=True)

@@ -10,4 +10,28 @@ from streamkm.kernels.vector.lanes import as_bits, convert, counting, deal, lane
 from streamkm.kernels.vector.memory import gather, load, load_at, prefetch, scatter, spread, store
 from streamkm.kernels.vector.products import add_byte_products, add_runs, pair_products
 
-__all__ = ['add_byte_products', 'add_runs', 'as_bits', 'convert', 'counting', 'deal', 'gather', 'lane', 'load', 'load_at', 'maximum', 'minimum', 'multiply_add', 'pair_products', 'prefetch', 'scatter', 'splat', 'spread', 'sqrt', 'store', 'tile', 'view', 'where']
+__all__ = [
+    "add_byte_products",
+    "add_runs",
+    "as_bits",
+    "convert",
+    "counting",
+    "deal",
+    "gather",
+    "lane",
+    "load",
+    "load_at",
+    "maximum",
+    "minimum",
+    "multiply_add",
+    "pair_products",
+    "prefetch",
+    "scatter",
+    "splat",
+    "spread",
+    "sqrt",
+    "store",
+    "tile",
+    "view",
+    "where",
+]

@@ -90,5 +90,3 @@ def is_float(vector: Vector) -> bool:
 
 def vector_among(*kinds: types.Type) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
-
-

@@ -98,5 +98,3 @@ def as_bits(_: Any, mask: Any) -> Any:
         return code.ir.zext(code.ir.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
     return types.int64(mask), lowering(emit)
-
-

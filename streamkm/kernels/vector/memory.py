@@ -102,5 +102,3 @@ def scatter(_: Any, array: Any, indices: Any, vector: Any) -> Any:
 def _each(code: Code, indices: Any) -> list[Any]:
     lanes = map(I32, range(indices.type.count))
     return [code.ir.zext(code.ir.extract_element(indices, lane), ir.IntType(64)) for lane in lanes]
-
-

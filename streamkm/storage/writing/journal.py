@@ -4,30 +4,41 @@ Each rank of each attempt appends to a file of its own. A batch of entries follo
 and checksum, so one that a kill has torn is seen as such, and its chunks are written again.
 """
 
+import json
 import struct
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.errors import naming
+from streamkm.base.errors import StreamkmError, naming
 from streamkm.storage.checksums import crc32c
-from streamkm.storage.durable import sync_file, sync_folder
+from streamkm.storage.durable import sync_file, sync_folder, write_atomically
 from streamkm.storage.writing.sink import remove
 from streamkm.storage.writing.specs import ArraySpec
 
 UNWRITTEN = -1  # In place of a chunk's checksum.
+SPECS = "arrays.json"
 HEADER = struct.Struct("<II")
 
 
 class Journal:
     def __init__(self, folder: Path, arrays: Mapping[str, ArraySpec]) -> None:
         self._folder, self._arrays = folder, dict(sorted(arrays.items()))
+        specs = {name: astuple(spec) for name, spec in self._arrays.items()}
+        self._specs = json.dumps(specs, default=lambda dtype: dtype.str).encode()
         # Checksums continue from this one, so entries made for other arrays never pass.
-        self._seed = crc32c(np.frombuffer(repr(self._arrays).encode(), np.uint8))
+        self._seed = crc32c(np.frombuffer(self._specs, np.uint8))
         self._file = self._new_file()
+
+    def begin(self) -> None:
+        """Say what the entries will be about, for `chunks_saved`."""
+        with write_atomically(self._folder / SPECS) as file:
+            file.write(self._specs)
 
     def append(self, entries: Sequence[tuple[str, int, int]]) -> None:
         """Durably record the checksums of chunks, each given with its array and number."""
@@ -66,3 +77,12 @@ class Journal:
 
     def _new_file(self) -> Path:
         return self._folder / f"{uuid.uuid4().hex}.journal"
+
+
+def chunks_saved(folder: Path) -> tuple[int, int] | None:
+    """How many chunks of every array are saved, and of how many. A job may be at work meanwhile."""
+    with suppress(FileNotFoundError, StreamkmError):
+        specs = json.loads((folder / SPECS).read_bytes())
+        arrays = Journal(folder, {name: ArraySpec(*spec) for name, spec in specs.items()}).recall()
+        return min((int((known != UNWRITTEN).sum()), len(known)) for known in arrays.values())
+    return None

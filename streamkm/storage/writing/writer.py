@@ -109,6 +109,7 @@ class Writer:
         with naming(sink.path, "create"):
             sink.notes.mkdir()
         sync_folder(sink.path.parent)  # An old journal must never return beside a new container.
+        self._journal.begin()
         sink.create()
         sync_folder(sink.path.parent)
         return self._journal.recall(), sink.offsets

@@ -1,0 +1,95 @@
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import BIN, command, launch, script
+from runs import blobs
+
+import streamkm
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("rows.txt", rows := blobs(500, 6, groups=4))
+    return rows
+
+
+def as_psc_does(rows, k, loop, threshold):
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    chosen = [len(rows) * 1804289383 // 2147483647]
+    while len(chosen) < k:
+        chosen.append(np.abs(rows @ rows[chosen].T).sum(axis=1).argmin())
+    centers, last = rows[chosen], 0
+    for _ in range(loop):
+        table = np.square(rows[:, None] - centers).sum(axis=2)
+        labels, loss = table.argmin(axis=1), table.min(axis=1).sum()
+        if abs(loss - last) / (last + 1e-10) <= threshold:
+            break
+        centers, last = np.array([rows[labels == j].mean(axis=0) for j in range(k)]), loss
+    return "".join(f"{label}\n" for label in labels)
+
+
+@pytest.mark.parametrize(("loop", "ranks"), [(100, 1), (2, 1), (100, 3)])
+def test_psc_gives_psc_s_labels(rows, loop, ranks):
+    Path("labels").write_text("old")
+    flags = ("--num_clusters", 6, "--input", "rows.txt", "--output=labels", "--kmeans_loop", loop)
+    command("psc", *flags, ranks=ranks)
+    assert Path("labels").read_text() == as_psc_does(rows, 6, loop, 1e-3)
+    assert sorted(path.name for path in Path().iterdir()) == ["labels", "rows.txt"]
+
+
+def test_convert_then_cluster(rows):
+    assert "separator      blank" in command("convert", "rows.txt", "rows.zarr").stdout
+    done = command("cluster", "rows.zarr", "-k", "2,4", "-o", "run.zarr", "--json")
+    found, wanted = json.loads(done.stdout), streamkm.cluster(rows, [2, 4])
+    assert (found["k"], found["inertia"], found["resumed_from"]) == (4, wanted.inertia, None)
+    assert "iteration 0" in done.stderr
+    assert "\r" not in done.stderr
+
+
+def test_standard_input():
+    command("cluster", "-", "-k", 4, "-o", "run.h5", input=Path("rows.txt").read_text())
+    assert streamkm.load("run.h5").count == 500
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_terminal_gets_a_bar(ranks):
+    screen, terminal = pty.openpty()
+    words = launch(BIN / "streamkm", "cluster", "rows.txt", "-k", 4, "-o", "run.h5", ranks=ranks)
+    subprocess.run(words, stderr=terminal, stdout=subprocess.DEVNULL, check=True, timeout=200)
+    os.close(terminal)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen)
+    assert "\riterating: 0%|" in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("cluster rows.txt -k 3 -o run.h5 --max-itr 3", "--max-iter"),
+        ("cluster rows.txt -k three -o run.h5", "a list like 8,16,32"),
+        ("cluster row.txt -k 3 -o run.h5", "row.txt does not exist"),
+        ("convert rows.zarr rows.txt", "End its name in .zarr"),
+        ("predict rows.txt rows.txt -o run.h5", "not a store or run"),
+        ("psc --num_clusters 2 --input rows.txt --output rows.txt", "is the input"),
+    ],
+)
+def test_a_mistake_gets_a_line_or_two(words, advice):
+    done = command(*words.split(), ok=False)
+    assert advice in done.stderr
+    assert (len(done.stderr.splitlines()) <= 2, done.stdout) == (True, "")
+    assert [path.name for path in Path().iterdir()] == ["rows.txt"]
+
+
+def test_a_mistake_is_printed_once_for_all_ranks():
+    assert command("cluster", "--nope", ranks=3, ok=False).stderr.count("No such option") == 1
+
+
+def test_help_waits_for_no_heavy_library():
+    source = "import sys, streamkm.cli.main; print({'numpy', 'numba', 'tqdm'} & set(sys.modules))"
+    assert script(source).stdout.strip() == "set()"
