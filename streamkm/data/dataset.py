@@ -1,4 +1,4 @@
-"""All the rows, wherever they are. Every method is collective, and returns the same on each rank."""
+"""All the rows, wherever they are. Methods give the same result on each rank, or say otherwise."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -19,6 +19,7 @@ from streamkm.base.workers import Workers
 from streamkm.comm.serial import SerialComm
 from streamkm.data.blocks import Blocks
 from streamkm.data.gathering import gather
+from streamkm.data.selection import merge_largest, own_largest
 
 T = TypeVar("T")
 
@@ -137,31 +138,8 @@ class Dataset:
 
         `score` gives those of a slice of this rank's rows. NaN and −infinity never count.
         """
-        floor = -np.inf
-        held: list[tuple[Array, Array]] = [(np.empty(0, np.int64), np.empty(0))]
-
-        def contenders(rows: slice) -> tuple[Array, Array]:
-            scores = score(rows)
-            found = np.flatnonzero(scores > floor)
-            return _top(count, [(found + (self.first + rows.start), scores[found])])
-
-        # In order, so that the floor comes from earlier rows, which would win a tie with it.
-        for part in self.runtime.workers.stream(contenders, self.blocks.spans):
-            held.append(part)
-            if sum(len(indices) for indices, _ in held) >= 2 * count:
-                held = [_top(count, held)]
-                floor = held[0][1].min()
-        indices, scores = _top(count, held)
-
-        # If each rank has its even share above some score, no rank need send anything below it.
-        share = -(-count // self._comm.size)
-        floor = min(
-            self._comm.allgather(np.sort(scores)[-share] if len(scores) >= share else -np.inf)
-        )
-        sent = scores >= floor
-        indices, scores = _top(count, self._comm.allgather((indices[sent], scores[sent])))
-        order = np.lexsort((indices, -scores))
-        return indices[order], scores[order]
+        indices, scores = own_largest(count, score, self.blocks.spans, self.runtime.workers)
+        return merge_largest(count, indices + self.first, scores, self._comm)
 
     def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
         """The complete rows at ascending `indices`, each staying on its rank."""
@@ -210,14 +188,3 @@ class Dataset:
         if not max(greatest):
             raise weightless()
         return min(least), max(greatest)
-
-
-def _top(count: int, parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Of (indices, scores) in ascending order of index, the `count` best, still in that order."""
-    indices, scores = (np.concatenate(column) for column in zip(*parts, strict=True))
-    if len(scores) > count:
-        least = np.partition(scores, -count)[-count]
-        chosen = scores > least
-        chosen[np.flatnonzero(scores == least)[: count - chosen.sum()]] = True
-        return indices[chosen], scores[chosen]
-    return indices, scores

@@ -47,7 +47,7 @@ def _cgroup_room() -> Iterator[int]:
             words = _words(group, "memory.stat")
             usage = dict(zip(words[::2], words[1::2], strict=True))
             # The page cache counts against the limit too, but gives way.
-            yield int(limit[0]) - int(usage.get("anon") or usage.get("total_rss", 0))
+            yield int(limit[0]) - int(usage.get("anon") or usage.get("total_rss") or 0)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

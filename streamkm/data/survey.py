@@ -66,7 +66,7 @@ class Surveyor:
         incomplete = sum(found.incomplete for found in parts)
         mean = deviation = None
         if self._columns and incomplete < self._count and largest <= LARGEST:
-            moments = (_moments(*column, self._count - incomplete) for column in ledgers)
+            moments = (_moments(column, self._count - incomplete) for column in ledgers)
             mean, deviation = zip(*moments, strict=True)
         return Survey(
             smallest=min(largest, *(found.smallest for found in parts)),
@@ -78,7 +78,8 @@ class Surveyor:
         )
 
 
-def _moments(values: Array, squares: Array, count: int) -> tuple[float, float]:
+def _moments(ledgers: Array, count: int) -> tuple[float, float]:
+    values, squares = ledgers
     mean = balance(values) / count
     return float(mean), math.sqrt(max(balance(squares) / count - mean * mean, Fraction()))
 

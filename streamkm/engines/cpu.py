@@ -163,9 +163,10 @@ class CpuEngine(Engine):
         self, block: Block, targets: _Targets, labels: Array, bounds: Array, fresh: bool
     ) -> int:
         groups, length = bounds.shape[1:]
-        lists = np.empty((2, length + LIST_PADDING), np.int32)
-        floats = np.empty((3, max(length, groups)), np.float32)
-        tile = Tile(*lists, *floats, self._row_space(), encoding_space(self._frame))
+        listed, slots = np.empty((2, length + LIST_PADDING), np.int32)
+        keys, nearest, runner_up = np.empty((3, max(length, groups)), np.float32)
+        spaces = self._row_space(), encoding_space(self._frame)
+        tile = Tile(listed, slots, keys, nearest, runner_up, *spaces)
         rows = describe(block.stored, self.rows.normalization)
         codes, encoded = self._codes.place(block, length)
         return assign(rows, self._frame, codes, encoded, *targets, labels, bounds, fresh, tile)

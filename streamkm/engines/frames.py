@@ -30,7 +30,7 @@ def make_frame(probe: Array, coarse: bool) -> Frame:
 
 
 def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> bool:
-    """Whether 8 bits save more than their wider margins cost, if that share of pairs is screened."""
+    """Whether 8 bits save more than their margins cost, if that share of pairs is screened."""
     k, width = centers.shape
     # Measured nanoseconds a row.
     saved, a_row, a_rival = screened * k * width * 0.007, 0.45 * width + 75, 0.3 * width + 50

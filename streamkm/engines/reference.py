@@ -1,6 +1,7 @@
 """The answer by definition: every row against every center, in plain NumPy."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,10 +45,12 @@ class ReferenceEngine(Engine):
         return rank
 
     def align(self, block: Block, centers: Array, scores: Array) -> None:
-        rows = self.rows.normalization.apply(block.stored)
+        # A cosine does not depend on the length, so that step is left out of it.
+        normalized = self.rows.normalization.apply(block.stored)
+        rows = replace(self.rows.normalization, unit_length=False).apply(block.stored)
         rows[~np.isfinite(rows).all(axis=1)] = 0
         for center in centers:
             both = lengths(rows) * lengths(center)
             cosines = np.abs(add_columns(rows * center)) / np.where(both > 0, both, np.inf)
-            passed_over = (lengths(rows) == 0) | (rows == center).all(axis=1)
+            passed_over = (lengths(rows) == 0) | (normalized == center).all(axis=1)
             scores += np.where(passed_over, np.inf, cosines)

@@ -110,7 +110,7 @@ def _describe(ks: list[int], settings: Settings, inputs: Inputs) -> dict[str, An
 
 
 def _recipe(described: dict[str, Any], inputs: Inputs) -> Recipe:
-    given = {} if inputs.centers is None else {"init": digest(inputs.centers)}
+    given: Recipe = {} if inputs.centers is None else {"init": digest(inputs.centers)}
     given["weights"] = inputs.weights and inputs.weights.identity()
     return as_recipe(job="cluster", input=inputs.table.identity(), **described | given)
 

@@ -22,8 +22,8 @@ class Fitting:
         self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
         self.latest = job.runtime.comm.broadcast(self._files and self._files.load())
         if earlier and not self.latest:
-            arrays = map(earlier.read, ("centers", "history"))
-            self.latest = Checkpoint.restore(*arrays, earlier.attributes)
+            centers, history = earlier.read("centers"), earlier.read("history")
+            self.latest = Checkpoint.restore(centers, history, earlier.attributes)
         self._saved = self.latest
         self.resumed_from = self.latest.state.iteration if self.latest else None
         if self.latest:

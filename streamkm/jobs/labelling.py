@@ -116,6 +116,7 @@ class Labeller:
 def _arrays(table: Table, top: int) -> Mapping[str, ArraySpec]:
     count = table.shape[0]
     chunk = chunk_rows_for(count, 8 * top + table.id_width)
+    shapes: dict[str, tuple[tuple[int, ...], str]]
     shapes = {"labels": ((count,), "int32"), "distances": ((count,), "float64")}
     if top > 1:
         shapes |= {

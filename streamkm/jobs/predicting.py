@@ -42,7 +42,7 @@ def predict(
         make_engine = engine_for(computing, job.runtime.comm)
         table = job.open(data, reading)
         _check_fit(model, table, predicting.top)
-        job.scratch.reserve(memory_for_centers(*model.centers.shape, job.runtime))
+        job.scratch.reserve(memory_for_centers(len(model.centers), table.shape[1], job.runtime))
         arrays, attributes = model_parts(model.centers, model.normalization)
 
         @cache

@@ -99,7 +99,7 @@ def load_dataset(
     """All rows, or those that `--sample` asks for."""
     table, runtime = inputs.table, job.runtime
     count, owned = table.shape[0], runtime.comm.share(table.shape[0])
-    weights = inputs.weights and read_weights(inputs.weights, table, owned, job.scratch)
+    weights = read_weights(inputs.weights, table, owned, job.scratch) if inputs.weights else None
     blocks, sampled = Blocks(table, owned, runtime, job.scratch, k), None
     if settings.sample and settings.sample < count:
         runtime.progress.begin("sampling")

@@ -312,8 +312,8 @@ def _settle(
 
 
 @inline
-def _bracket(squared: float, frame: Frame) -> tuple[float, float]:
+def _bracket(squared: float, frame: Frame) -> tuple[Any, Any]:
     """float32 bounds below and above a distance that the definition gave."""
     distance, tiny = math.sqrt(squared) * frame.unit, math.sqrt(TINY)
-    floor = float32(min(distance * (1 - frame.slack) - tiny, FAR))
+    floor = min(float32(distance * (1 - frame.slack) - tiny), FAR)
     return floor, float32(distance * (1 + frame.slack) + tiny)

@@ -6,7 +6,7 @@ Tensor cores multiply exactly but truncate their sums, which adds at most 2⁻²
 Those terms make up a row's margin, and its keys are then lower bounds as in `screen`. Here SLACK
 also covers the low 8 bits of a key, which are given over to the center's place in its tile.
 
-The float64 kernels must be launched with `enable_fp_fusion=False`, so that they round as NumPy does.
+The float64 kernels must be launched with `enable_fp_fusion=False`, to round as NumPy does.
 """
 # Triton reads annotations as its own types, and takes only `tl.constexpr` among them.
 # mypy: disable-error-code="no-untyped-def"

@@ -63,7 +63,7 @@ def rank(
 
 
 @inline
-def _cutoff(squared: float, frame: Frame) -> float:
+def _cutoff(squared: float, frame: Frame) -> float32:
     """A key above this belongs to a center that is farther than `squared`."""
     return float32(squared * frame.unit * frame.unit * (1 + frame.slack) + TINY)
 

@@ -47,7 +47,8 @@ def describe(raw: Array, normalization: Normalization) -> Rows:
     return Rows(
         raw.ctypes.data,
         raw.strides[0],
-        *raw.shape,
+        len(raw),
+        raw.shape[1],
         ROW_TYPES.index(raw.dtype),
         raw.itemsize,
         normalization.unit_length,
@@ -88,11 +89,21 @@ def read_stored(rows: Rows, row: int, values: Array) -> None:
 @inline
 def read_row(rows: Rows, row: int, values: Array) -> None:
     """The same steps as `Normalization.apply`."""
+    _read_standardized(rows, row, values)
+    _scale_to_unit_length(rows, values)
+
+
+@inline
+def _read_standardized(rows: Rows, row: int, values: Array) -> None:
     read_stored(rows, row, values)
     if rows.standard.size:
         means, factors = rows.standard[0], rows.standard[1]
         for j in range(0, rows.width, 8):
             store(values, j, (load(values, j, 8) - load(means, j, 8)) * load(factors, j, 8))
+
+
+@inline
+def _scale_to_unit_length(rows: Rows, values: Array) -> None:
     if rows.unit_length:
         length = math.sqrt(dot(values, values, 0, rows.width))
         factor = 1.0 / length if length > 0 else 1.0
@@ -149,12 +160,14 @@ def add_alignments(rows: Rows, centers: Array, scores: Array, values: Array) -> 
     for center in range(len(centers)):
         center_length = math.sqrt(dot(centers[center], centers, center, width))
         for row in range(rows.length):
-            read_row(rows, row, values)
+            _read_standardized(rows, row, values)
             length = math.sqrt(dot(values, values, 0, width))
             both = length * center_length
             cosine = abs(dot(values, centers, center, width)) / both if both > 0 else 0.0
-            equal = cosine > 0.5 and squared_distance(values, centers, center, width) == 0
-            scores[row] += cosine if 0 < length < np.inf and not equal else np.inf
+            if cosine > 1 - 1e-6:
+                _scale_to_unit_length(rows, values)
+                cosine = cosine if squared_distance(values, centers, center, width) else np.inf
+            scores[row] += cosine if 0 < length < np.inf else np.inf
 
 
 @kernel

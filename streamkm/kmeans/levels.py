@@ -1,7 +1,6 @@
 """Many centers at little cost: split the rows into about √k regions, then cluster each region."""
 
 import math
-import os
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from streamkm.data.dataset import Dataset
 from streamkm.kmeans.lloyd import Rule, settle
 from streamkm.kmeans.plus_plus import plus_plus
 from streamkm.kmeans.sampling import fair_sample, random_rows
-
-E = lambda n, v: type(v)(os.environ.get(n, v))
 
 
 def in_two_levels(sample: Dataset, k: int, spherical: bool, dice: Dice) -> Array:

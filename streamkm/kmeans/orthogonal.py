@@ -49,7 +49,9 @@ def _least_aligned(data: Dataset, centers: Array, scores: Array) -> Array | None
         release(scores[block.rows])
 
     def merit(rows: slice) -> Array:
-        merits = np.where(data.weights_of(rows) > 0, -scores[rows], -np.inf)
+        merits = -scores[rows]
+        if data.blocks.weighted:
+            merits[data.weights_of(rows) == 0] = -np.inf
         release(scores[rows])
         return merits
 

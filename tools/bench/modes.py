@@ -44,6 +44,7 @@ def compare(name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    streamkm.cluster(np.eye(3), 2)  # Compiles.
     header("Workload", "l2 ÷ none", "Store ÷ array", "2 ranks ÷ 2 threads", "1 thread ÷ 2 ranks")
     with tempfile.TemporaryDirectory() as temporary:
         for workload in sys.argv[1:] or WORKLOADS:

@@ -116,7 +116,7 @@ class CudaEngine(CpuEngine):
         with gpu.lane():
             codes = slab.codes if slab.codes and chosen is None else batch.encode(self._gpu_frame)
             before = gpu.upload(own[picked]) if slab.labels is None else slab.labels
-            labels = self._book(batch, codes, targets, before)
+            labels = self._relabel(batch, codes, targets, before)
             if slab.keeps_codes and chosen is None:
                 slab.codes = codes
             if slab.keeps_batch:
@@ -146,7 +146,7 @@ class CudaEngine(CpuEngine):
         batch = Batch(stored, self._standard, weights)
         return batch.with_unit_length() if self.rows.normalization.unit_length else batch
 
-    def _book(self, batch: Batch, codes: Codes, targets: Centers, before: Tensor) -> Tensor:
+    def _relabel(self, batch: Batch, codes: Codes, targets: Centers, before: Tensor) -> Tensor:
         """The new labels. Rows that have moved are entered in the tally."""
         labels = targets.nearest(batch, codes)
         moved = (labels != before).nonzero()[:, 0]
