@@ -176,7 +176,9 @@ def test_a_view_owns_its_mapping(io, system, mapped, monkeypatch):
 
 
 @on_linux
-def test_take_reads_only_its_rows():
+def test_take_from_a_large_store_reads_only_its_rows(monkeypatch):
+    monkeypatch.setattr("streamkm.storage.checksums.ALWAYS_CHECKED", 0)
+
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
