@@ -133,6 +133,10 @@ class Dataset:
         self.map(measure)
         return squared
 
+    def least(self, scored_rows: list[tuple[float, int]]) -> tuple[float, int]:
+        """Of all ranks' pairs of a score and a row."""
+        return min(self._comm.allgather(min(scored_rows, default=(np.inf, 0))))
+
     def largest(self, count: int, score: Callable[[slice], Array]) -> tuple[Array, Array]:
         """The indices and scores of up to `count` rows, from the top; the first row wins a tie.
 

@@ -10,12 +10,12 @@ from streamkm.base.engine import Block, Engine, Ranker, RowSource, Tally
 from streamkm.base.geometry import padded
 from streamkm.base.sizes import MIB
 from streamkm.base.sums import Grid
-from streamkm.engines.caches import LARGEST_GROUP, BoundsCache, CodesCache, tile_length
+from streamkm.engines.caches import BoundsCache, CodesCache, group_size, tile_length
 from streamkm.engines.frames import coarse_pays, make_frame
 from streamkm.engines.grouping import contenders, group_alike, make_groups
-from streamkm.engines.layout import aligned, encoding_space, pack, round_up
+from streamkm.engines.layout import aligned, encoding_space, pack
 from streamkm.kernels.assign import Groups, Tile, assign
-from streamkm.kernels.codes import BATCH, PANEL, Frame, Panels
+from streamkm.kernels.codes import BATCH, Frame, Panels
 from streamkm.kernels.lists import LIST_PADDING
 from streamkm.kernels.rank import rank
 from streamkm.kernels.rows import add_alignments, describe
@@ -83,8 +83,7 @@ class CpuEngine(Engine):
             self._choose_codes(centers, screened=1.0)
         self._codes.allocate()
         frame, order, length = self._frame, np.arange(len(centers)), tile_length(self._frame)
-        # With no bounds to keep, a group is as many centers as stay in the cache beside a tile.
-        size = min(round_up(length // 4, PANEL), LARGEST_GROUP)
+        size = group_size(len(centers), self.rows.width)
         groups = make_groups(order, size, np.zeros(len(centers), np.float32))
         targets = _Targets(pack(frame, centers, order), groups)
 

@@ -42,19 +42,17 @@ def orthogonal(data: Dataset, centers: Array, k: int, dice: Dice) -> Iterator[Ar
 
 def _least_aligned(data: Dataset, centers: Array, scores: Array) -> Array | None:
     """Add the alignments with `centers` to the scores, and return the row with the least."""
-    engine, release = data.engine, data.blocks.scratch.release
+    engine = data.engine
 
-    def align(block: Block) -> None:
-        engine.align(block, centers, scores[block.rows])
-        release(scores[block.rows])
-
-    def merit(rows: slice) -> Array:
-        merits = -scores[rows]
+    def align(block: Block) -> tuple[float, int]:
+        own = scores[block.rows]
+        engine.align(block, centers, own)
         if data.blocks.weighted:
-            merits[data.weights_of(rows) == 0] = -np.inf
-        release(scores[rows])
-        return merits
+            own[data.weights_of(block.rows) == 0] = np.inf
+        best = int(own.argmin())
+        found = float(own[best]), data.first + block.rows.start + best
+        data.blocks.scratch.release(own)
+        return found
 
-    data.map(align)
-    index, _ = data.largest(1, merit)
-    return data.rows_at(index) if len(index) else None
+    score, row = data.least(data.map(align))
+    return data.rows_at(np.array([row])) if score < np.inf else None

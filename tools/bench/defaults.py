@@ -60,10 +60,10 @@ def contenders(case: str, rows: np.ndarray, k: int) -> dict[str, Callable[[], Fi
     if case == "many":
         fits = {"streamkm --max-iter 0": partial(ours, max_iter=0), "SuperKMeans": hierarchy}
         return {name: partial(fit, rows, 8192) for name, fit in fits.items()}
-    hasty = {"init": "random", "sample": 512 * k, "tol": 2e-4}
+    hasty = {"init": "random", "sample": 300 * k, "tol": 5e-4}
     fits = {
         "streamkm": ours,
-        f"streamkm --init random --sample {512 * k} --tol 2e-4": partial(ours, **hasty),
+        f"streamkm --init random --sample {300 * k} --tol 5e-4": partial(ours, **hasty),
         "faiss": with_faiss,
         "scikit-learn": scikit_learn,
     }
