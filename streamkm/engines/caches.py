@@ -10,7 +10,7 @@ from streamkm.base.sizes import KIB
 from streamkm.engines.layout import aligned, round_up
 from streamkm.kernels.codes import FIGURES, OVERRUN, PANEL, Codes, Frame
 
-TILE_BYTES = 384 * KIB  # Of codes: most of a small L2 cache.
+TILE_BYTES = 256 * KIB  # Of codes: half of a small L2 cache.
 MOST_GROUPS = 256
 LARGEST_GROUP = 2048  # A key gives up 11 bits to its place in the group.
 

@@ -45,7 +45,9 @@ def measure(folder: Path, memory: str, width: int, count: int) -> None:
     if count < 1 << 31:
         for init in ("auto", "k-means++", "orthogonal", "random"):
             line(count, init, *watched(lambda init=init: cluster(init)))
-        line(count, "convert", *watched(lambda: streamkm.convert(source, folder / "s.h5", **options)))
+        line(
+            count, "convert", *watched(lambda: streamkm.convert(source, folder / "s.h5", **options))
+        )
 
 
 if __name__ == "__main__":
