@@ -29,10 +29,12 @@ def search(sample: Dataset, count: int, k: int, spherical: bool, dice: Dice) -> 
     if MANY_CENTERS <= k <= small.count:
         centers = in_two_levels(small, k, spherical, dice)
     else:
-        seeds = plus_plus(_coreset(small, max(16 * k, 1 << 13), dice / "seeds"), k, dice)
-        effort = _effort(small, count, k)
-        centers = breathe(small, seeds, Rule(30, 1e-3, spherical), effort, dice / "breaths")
-    if sample.count == count:  # The iterations to come will see these very rows.
+        rule = Rule(30, 1e-3, spherical)
+        centers = plus_plus(_coreset(small, max(16 * k, 1 << 13), dice / "seeds"), k, dice)
+        centers = breathe(small, centers, rule, _effort(small, count, k), dice / "breaths")
+        if small.count < sample.count:  # Part of what was gained holds only for those few rows.
+            centers = breathe(sample, centers, rule, 30 + k // 8, dice / "last breaths")
+    if sample.count >= count // 4:  # Passes over all rows cost little more, and do better.
         return centers
     return settle(sample, centers, Rule(30, 1e-4, spherical)).state.centers
 
@@ -45,7 +47,7 @@ def _small_size(k: int, width: int) -> int:
 def _effort(small: Dataset, count: int, k: int) -> int:
     """Assignments of the sample: a fixed allowance, and the worth of a few passes over all rows."""
     cost = 200_000 + small.count * (10 + k * (small.width + 8) // 250)  # Roughly nanoseconds.
-    return 150_000_000 // cost + 6 * min(count // small.count, 20)
+    return 150_000_000 // cost + 3 * min(count // small.count, 20) + k // 16
 
 
 def _coreset(data: Dataset, size: int, dice: Dice) -> Dataset:
