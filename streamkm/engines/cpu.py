@@ -95,30 +95,20 @@ class CpuEngine(Engine):
             self._book(block, targets, labels, labels, squared, self.new_tally(0))
             return labels[:count, None], squared[:, None]
 
-        def rank_block(block: Block, limits: Array | None) -> tuple[Array, Array]:
+        def ranked(block: Block, limits: Array | None) -> tuple[Array, Array]:
             if m == 1 and limits is None:
                 return nearest(block)
             labels = np.full((len(block.stored), m), -1, np.int32)
             squared = np.empty(labels.shape)
             squared[:] = np.inf if limits is None else limits[:, None]
             rows = describe(block.stored, self.rows.normalization)
-            room = (
-                np.empty((BATCH, len(frame.origin))),
-                encoding_space(frame),
-                np.empty(BATCH, "f4"),
-            )
-            rank(
-                rows,
-                frame,
-                *self._codes.place(block, BATCH),
-                targets.panels,
-                labels,
-                squared,
-                *room,
-            )
+            codes, encoded = self._codes.place(block, BATCH)
+            values, cutoffs = np.empty((BATCH, len(frame.origin))), np.empty(BATCH, np.float32)
+            spaces = values, encoding_space(frame), cutoffs
+            rank(rows, frame, codes, encoded, targets.panels, labels, squared, *spaces)
             return labels, squared
 
-        return rank_block
+        return ranked
 
     def align(self, block: Block, centers: Array, scores: Array) -> None:
         rows, wide = describe(block.stored, self.rows.normalization), padded(centers)
@@ -147,9 +137,8 @@ class CpuEngine(Engine):
         self._choose_codes(centers, TYPICALLY_SCREENED)
         self._bounds.allocate(len(members), tile_length(self._frame))
         self._codes.allocate()
-        self._order = members[
-            group_alike(centers[members], drift[members], self._bounds.group_size)
-        ]
+        size = self._bounds.group_size
+        self._order = members[group_alike(centers[members], drift[members], size)]
 
     def _drift(self, centers: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""

@@ -65,7 +65,7 @@ def cluster(
         earlier = job.workplace.begin(recipe)
         if earlier and earlier.attributes["recipe"] == recipe():
             job.runtime.progress.say(f"{output} is already complete.")
-            return Run(earlier, path, earlier.attributes["n_iter"])
+            return Run(earlier, path, earlier.attributes["n_iter"]).fetched()
 
         provenance = job.provenance(data, reading, inputs.table, recipe) | {"settings": described}
         inputs = replace(inputs, table=quick_to_reread(job, inputs.table))
@@ -86,7 +86,7 @@ def cluster(
     clock.append(time.perf_counter())
     stages = zip(("read", "initialize", "iterate", "write"), np.diff(clock).tolist(), strict=True)
     timings = dict(stages, total=clock[-1] - clock[0])
-    return Run(done, path, fitting.resumed_from, timings)
+    return Run(done, path, fitting.resumed_from, timings).fetched()
 
 
 def _cluster_counts(k: Any) -> list[int]:
@@ -132,11 +132,8 @@ def _write(
         writer = labeller.write(job, inputs.table)
         sizes, inertia = labeller.sizes, labeller.inertia
 
-    if (
-        inertia == 0
-        and (used := np.count_nonzero(sizes)) < len(sizes)
-        and job.runtime.comm.rank == 0
-    ):
+    used = np.count_nonzero(sizes)
+    if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
         job.runtime.progress.warn(
             f"Only {used} rows are distinct, so {len(sizes) - used} of the {len(sizes)} clusters "
             "are empty."

@@ -68,7 +68,7 @@ def predict(
             )
             done = job.workplace.commit()
     timings = {"total": time.perf_counter() - started}
-    return Run(done, None if output is None else Path(output), timings=timings)
+    return Run(done, None if output is None else Path(output), timings=timings).fetched()
 
 
 def _check_fit(model: Run, table: Table, top: int) -> None:

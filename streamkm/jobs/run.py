@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
 from streamkm.jobs.workplace import Output
 from streamkm.storage.containers import open_container
+
+FEW_ROWS = 1 << 20
 
 
 class Run:
@@ -82,6 +84,13 @@ class Run:
     @property
     def count(self) -> int:
         return self.output.shape("labels")[0]
+
+    def fetched(self) -> Self:
+        """Read now what is small, so that it outlives a file that is replaced or removed."""
+        per_row = ("labels", "distances") if self.count <= FEW_ROWS else ()
+        for name in ("centers", "sizes", "history", "normalization", *per_row):
+            getattr(self, name)
+        return self
 
     def predict(self, data: Any, **options: Any) -> Array:
         """The label of each row of `data`. For distances too, call `streamkm.predict`."""
