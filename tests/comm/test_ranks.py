@@ -99,10 +99,13 @@ except (KeyError, RuntimeError) as error:
 def test_large_sums_are_split():
     source = """
 import numpy as np
+from streamkm.comm.launch import connect
+
+comm = connect()
 from streamkm.comm import mpi
 
 mpi.MESSAGE_ITEMS = 7
-comm, values = mpi.MpiComm(), np.arange(30).reshape(5, 6) << 40
+values = np.arange(30).reshape(5, 6) << 40
 comm.add_up(values)
 print((values.ravel() == np.arange(30) << 41).all())
 """

@@ -1,13 +1,14 @@
 """Time and memory as the rows grow: growth.py FOLDER MEMORY WIDTH ROWS...
 
-The rows are a sparse uint8 file of zeros, but for the last two. Give more than 2^31 of them to try
-64-bit counts; that takes 35 bytes of disk a row.
+The rows are uint8, and the last one lies apart. From 2^31 rows on, the others are the zeros of a
+sparse file, and only the labelling is tried; that takes up to 32 bytes of disk a row.
 """
 
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ import psutil
 from timing import header, line
 
 import streamkm
+from streamkm.base.settings import INITIALIZERS
+
+HUGE = 1 << 31
 
 
 def watched(work: Callable[[], object]) -> tuple[str, str]:
@@ -32,22 +36,25 @@ def watched(work: Callable[[], object]) -> tuple[str, str]:
 def measure(folder: Path, memory: str, width: int, count: int) -> None:
     source, options = folder / "rows.npy", {"memory": memory, "force": True}
     rows = np.lib.format.open_memmap(source, "w+", np.uint8, (count, width))
-    rows[-2:] = [[10], [200]]
-    del rows
+    for start in range(0, count if count < HUGE else 0, 1 << 20):
+        part = rows[start : start + (1 << 20)]
+        part[:] = np.random.default_rng(start).integers(100, size=part.shape)
+    rows[-1] = 250
+    rows = part = None
 
-    def cluster(init: object) -> None:
-        run = streamkm.cluster(source, 3, folder / "run.h5", init=init, max_iter=1, **options)
-        last = run.output.read("labels", count - 1)[0]
-        assert isinstance(init, str) or (run.sizes[last], run.centers[last, 0]) == (1, 200)
+    def cluster(k: int, init: object, max_iter: int) -> streamkm.Run:
+        return streamkm.cluster(source, k, folder / "r.h5", init=init, max_iter=max_iter, **options)
 
-    given = [[value] * width for value in (1, 11, 199)]
-    line(count, "given centers", *watched(lambda: cluster(given)))
-    if count < 1 << 31:
-        for init in ("auto", "k-means++", "orthogonal", "random"):
-            line(count, init, *watched(lambda init=init: cluster(init)))
-        line(
-            count, "convert", *watched(lambda: streamkm.convert(source, folder / "s.h5", **options))
-        )
+    def label_the_last_row() -> None:
+        run = cluster(2, [[0] * width, [250] * width], 0)
+        assert (run.sizes.tolist(), run.output.read("labels", -1)[0]) == ([count - 1, 1], 1)
+
+    jobs: dict[str, Callable[[], object]] = {"given centers": label_the_last_row}
+    if count < HUGE:
+        jobs |= {init: partial(cluster, 4, init, 1) for init in INITIALIZERS}
+        jobs["convert"] = partial(streamkm.convert, source, folder / "s.h5", **options)
+    for name, job in jobs.items():
+        line(f"{count:,}", name, *watched(job))
 
 
 if __name__ == "__main__":

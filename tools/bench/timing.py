@@ -13,7 +13,7 @@ def best_of(work: Callable[[], T], repeats: int = 3, enough: float = 10.0) -> tu
     """The shortest of a few runs, and the last result. Runs stop after `enough` seconds in all."""
     times = []
     while len(times) < repeats and sum(times) < enough:
-        time.sleep(0.3)  # The last library's threads may still be spinning.
+        time.sleep(0.1)  # The last library's threads may still be spinning.
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
