@@ -9,7 +9,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.engine import EngineFactory
 from streamkm.base.errors import StreamkmError
-from streamkm.base.geometry import to_unit_length
+from streamkm.base.geometry import lengths, to_unit_length
 from streamkm.base.normalization import Normalization
 from streamkm.base.random import Dice
 from streamkm.base.reading import Reading
@@ -75,7 +75,9 @@ def starting_centers(inputs: Inputs, normalization: Normalization, spherical: bo
     """Given centers are in the units of `export --centers`: the input's, if it has a way back."""
     assert inputs.centers is not None
     centers = inputs.centers
-    if not inputs.centers_are_normalized and not normalization.unit_length:
+    # No mean of unit rows is longer than one, so such centers are in the input's units after all.
+    as_input = not normalization.unit_length or lengths(centers).max() > 1 + 1e-3
+    if as_input and not inputs.centers_are_normalized:
         centers = normalization.apply(centers)
     return to_unit_length(centers) if spherical else centers
 

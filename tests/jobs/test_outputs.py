@@ -155,6 +155,15 @@ def test_a_run_s_centers_can_start_another():
         np.testing.assert_allclose(again.centers, run.centers, atol=1e-14)
 
 
+def test_under_l2_rows_can_be_given_as_centers_and_so_can_means():
+    run = streamkm.cluster(ROWS, 5, init=ROWS[:5], normalize="l2", max_iter=0)
+    assert (run.labels[:5].tolist(), run.distances[:5].max()) == ([0, 1, 2, 3, 4], 0)
+    means = streamkm.cluster(ROWS, 5, normalize="l2").centers
+    assert (
+        streamkm.cluster(ROWS, 5, init=means, normalize="l2", max_iter=0).centers == means
+    ).all()
+
+
 @pytest.mark.parametrize("suffix", [".zarr", ".h5"])
 def test_format_version_1_keeps_opening(suffix):
     for name in ("store", "run"):

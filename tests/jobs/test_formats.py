@@ -1,0 +1,51 @@
+"""The same values give the same run, from every format and on any ranks."""
+
+import gzip
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zarr
+from processes import script
+from runs import blobs, differences
+
+import streamkm
+
+CLUSTER_ALL = """
+import streamkm
+from pathlib import Path
+
+for path in sorted(Path("in").iterdir()):
+    streamkm.cluster(path, 5, f"{path.name}.h5", init="random", normalize="standard", memory="1M")
+"""
+
+
+def write_every_format(rows, folder):
+    n, d = rows.shape
+    np.savetxt(folder / "blanks.txt", rows, "%.17g")
+    text = (folder / "blanks.txt").read_text().replace(" ", ";").replace(".", ",")
+    (folder / "decimal_commas.csv.gz").write_bytes(gzip.compress(text.encode()))
+    np.save(folder / "fortran.npy", np.asfortranarray(rows, ">f8"))
+    np.column_stack([np.full(n, d, "<i4"), rows.view("<i4")]).tofile(folder / "rows.fvecs")
+    (folder / "rows.fbin").write_bytes(np.array([n, d], "<i4").tobytes() + rows.tobytes())
+    zarr.create_array(folder / "tiles.zarr", data=rows, chunks=(700, 4))
+    with h5py.File(folder / "packed.h5", "w") as file:
+        file.create_dataset("x", data=rows, chunks=(900, 2), compression="gzip")
+    pq.write_table(pa.table({"vector": list(rows)}), folder / "rows.parquet", row_group_size=777)
+    (folder / "shards").mkdir()
+    for number, part in enumerate(np.array_split(rows, 11)):
+        np.save(folder / f"shards/{number}.npy", part)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_every_format_gives_the_same_run(tmp_path, monkeypatch, ranks):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    write_every_format(rows := blobs(5000, 6, dtype="float32"), Path("in"))
+    script(CLUSTER_ALL, ranks=ranks)
+    wanted = streamkm.cluster(rows, 5, init="random", normalize="standard")
+    found = {path.name: differences(streamkm.load(path), wanted) for path in Path().glob("*.h5")}
+    assert (len(found), any(found.values())) == (9, False), found
