@@ -57,7 +57,7 @@ def announcing(say: Callable[[str], None]) -> Iterator[None]:
         def on_start(self, _: event.Event) -> None:
             if not self.told:
                 self.told = True
-                say("Compiling for this processor. Later runs skip this.")
+                say("Compiling for this processor. Each step needs this only once.")
 
         def on_end(self, _: event.Event) -> None:
             pass
