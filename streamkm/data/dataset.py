@@ -110,7 +110,7 @@ class Dataset:
         return self.blocks.scratch.array(self.blocks.count, np.float64)
 
     def map(self, work: Callable[[Block], T]) -> list[T]:
-        """One pass over the rows. Alone among these methods, it gives this rank's results only."""
+        """One pass over the rows, with this rank's results only."""
         return self.blocks.map(work)
 
     def nearest(self, centers: Array, m: int, limits: Array | None = None) -> tuple[Array, Array]:
@@ -147,8 +147,7 @@ class Dataset:
 
     def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
         """The complete rows at ascending `indices`, each staying on its rank."""
-        own = slice(*np.searchsorted(indices, [self.first, self.first + self.blocks.count]))
-        own_weights = None if weights is None else weights[own]
+        own_weights = None if weights is None else weights[self._own_part(indices)]
         return self._like(self._own_rows(indices), own_weights, self.runtime)
 
     def alone(self, work: Callable[["Dataset"], T]) -> T:
@@ -174,8 +173,10 @@ class Dataset:
 
     def _own(self, indices: Array) -> Array:
         """Those of the ascending indices that are this rank's, counted from its first."""
-        start, stop = np.searchsorted(indices, [self.first, self.first + self.blocks.count])
-        return indices[start:stop] - self.first
+        return indices[self._own_part(indices)] - self.first
+
+    def _own_part(self, indices: Array) -> slice:
+        return slice(*np.searchsorted(indices, [self.first, self.first + self.blocks.count]))
 
     def _own_rows(self, indices: Array) -> Array:
         return self.blocks.take(self._own(indices))

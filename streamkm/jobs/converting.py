@@ -17,6 +17,7 @@ from streamkm.jobs.job import AnyPath, Job, working
 from streamkm.jobs.recipe import as_recipe
 from streamkm.jobs.workplace import Filling
 from streamkm.storage.containers import ArraySpec, chunk_rows_for
+from streamkm.storage.stored import chunk_parts
 
 
 @dataclass(frozen=True)
@@ -99,26 +100,23 @@ class Copier:
             "missing_cells": sum(runtime.comm.allgather(sum(self._missing))),
             "facts": dict(table.facts),
         }
-        if table.column_names:
-            found["column_names"] = list(table.column_names)
         writer.finish({}, found | attributes)
 
     def _spans(self, rows: range) -> list[range]:
         """Where the input allows, these are the store's chunks, which then need no assembling."""
         if self._table.decoded:
             return list(self._table.spans(rows, self._chunk))
-        starts = range(rows.start - rows.start % self._chunk, rows.stop, self._chunk)
-        return [range(max(at, rows.start), min(at + self._chunk, rows.stop)) for at in starts]
+        parts = chunk_parts(rows.start, rows.stop, self._chunk)
+        return [range(start, stop) for _, start, stop in parts]
 
     def _cast(self, rows: Array, span: range) -> Array:
         if rows.dtype == self._dtype:
             return rows
         with np.errstate(over="ignore", invalid="ignore"):
             narrow = rows.astype(self._dtype)
-        if (overflowed := np.isinf(narrow)).any() and (
-            overflowed := overflowed & ~np.isinf(rows)
-        ).any():
-            row, column = np.argwhere(overflowed)[0]
+        infinite = np.isinf(narrow)
+        if infinite.any() and len(overflowed := np.argwhere(infinite & ~np.isinf(rows))):
+            row, column = overflowed[0]
             raise StreamkmError(
                 f"Row {span.start + row} of {self._table.name}, counting from 0, has the value "
                 f"{rows[row, column]:g}, which {self._dtype} cannot hold. Choose a wider --dtype."
