@@ -196,15 +196,15 @@ def test_numbers_are_correctly_rounded(read):
         ("", "no rows"),
         ("# nothing\n\n", "nothing in"),
         ("x,y\n", "nothing in"),
-        (gzip.compress(LONG.encode())[:-50], "Cannot read"),
+        (gzip.compress(LONG.encode(), mtime=0)[:-50], "Cannot read"),
         (np.random.default_rng(0).bytes(4000), "--raw-type"),
         (LONG + "1,2,3e\n", "line 200001, column 3"),
-        (gzip.compress((LONG + "1,2\n").encode()), "line 200001, column 3"),
+        (gzip.compress((LONG + "1,2\n").encode(), mtime=0), "line 200001, column 3"),
         (LONG.replace("\n", ",\r\n") + "1,2,3,4", "line 200001, column 4"),
         (LONG.replace("1.5", "") + "1,2,3\n", "line 200001, column 1: .*--columns"),
         (LONG.replace("1.5", "a").encode() + b"\xe9,2,3\n", "line 200001, column 1: .*--encoding"),
     ],
-    ids=lambda value: repr(value[:24]),
+    ids=lambda value: repr(value[:24]),  # Workers must agree on these: hence gzip's mtime.
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(StreamkmError, match=message) as caught:
