@@ -1,14 +1,16 @@
-"""The array type, and the number types that rows come in."""
+"""The array type, the number types that rows come in, and arrays laid out for speed."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
 ROW_TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8")))
 MAX_COLUMNS = 1_000_000
+CACHE_LINE = 64
 
 
 def row_type(stored: np.dtype[Any]) -> np.dtype[Any]:
@@ -25,3 +27,13 @@ def as_rows(values: Array) -> Array:
     if values.dtype == wanted and values.strides[1] == wanted.itemsize:
         return values
     return np.ascontiguousarray(values, wanted)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line, since a load that straddles two costs double."""
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, round_up
 from streamkm.base.geometry import padded
 from streamkm.base.normalization import Normalization
-from streamkm.base.sums import LEDGER_SIZE, Grid, balance
+from streamkm.base.sums import LEDGER_SIZE, Grid, total
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Tally:
         self, k: int, width: int, grid: Grid, weighted: bool, buffer: Array | None = None
     ) -> None:
         self.grid, self.weighted = grid, weighted
-        shape = (k, len(grid.exponents), width + -width % 8 + weighted)
+        shape = (k, len(grid.exponents), round_up(width, 8) + weighted)
         ends = (2 * LEDGER_SIZE, 2 * LEDGER_SIZE + k)
         size = ends[1] + k * shape[1] * shape[2]
         self.buffer = np.zeros(size, np.int64) if buffer is None else buffer
@@ -86,12 +86,12 @@ class Tally:
     @property
     def loss(self) -> float:
         """The weighted sum of squared distances, if the assignment measured them."""
-        return float(balance(self.ledgers[0]))
+        return total(self.ledgers[0])
 
     @property
     def gain(self) -> float:
         """How much lower the loss is than if each row had kept its label."""
-        return float(balance(self.ledgers[1]))
+        return total(self.ledgers[1])
 
 
 # From a block, and optionally a squared distance for each row that centers must be below, to

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, round_up
 
 
 def padded(values: Array) -> Array:
     """A float64 copy, with zeros up to a multiple of eight columns."""
     *lead, width = values.shape
-    wider = np.zeros((*lead, width + -width % 8))
+    wider = np.zeros((*lead, round_up(width, 8)))
     wider[..., :width] = values
     return wider
 

@@ -12,6 +12,7 @@ from streamkm.base.arrays import Array
 # A ledger adds up single floats of any size. Entry i counts units of 2^(8 i − 1075), and takes
 # 24 bits a value, which leaves room for 2^39 values.
 LEDGER_SIZE = 262
+ONE = 1 << 1075
 
 
 def new_ledger(*shape: int) -> Array:
@@ -32,9 +33,18 @@ def ledger_of(values: Array) -> Array:
 
 
 def balance(ledger: Array) -> Fraction:
-    used = np.flatnonzero(ledger)
+    return Fraction(_units(ledger), ONE)
+
+
+def total(ledger: Array) -> float:
+    """The balance, correctly rounded."""
+    return _units(ledger) / ONE
+
+
+def _units(ledger: Array) -> int:
+    (used,) = ledger.nonzero()
     pairs = zip(used.tolist(), ledger[used].tolist(), strict=True)
-    return Fraction(sum(count << 8 * place for place, count in pairs), 1 << 1075)
+    return sum(count << 8 * place for place, count in pairs)
 
 
 @dataclass(frozen=True)

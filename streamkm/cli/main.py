@@ -1,5 +1,6 @@
 """The program: how it starts on each rank, and how it ends."""
 
+import os
 import signal
 import time
 import traceback
@@ -15,6 +16,8 @@ from streamkm.comm.launch import connect, launched
 
 def main() -> int:
     stop_on_signals()
+    # Jobs have threads of their own. Those of BLAS would only spin, on every core for every rank.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     joined = False
     try:
         with closing(connect()) as ranks, ranks.together():

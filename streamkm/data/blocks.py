@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from operator import attrgetter
 from typing import TypeVar
 
@@ -14,7 +13,7 @@ from streamkm.base.normalization import Normalization
 from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import KIB, MIB
 from streamkm.base.table import Table
-from streamkm.data.read_ahead import ReadAhead
+from streamkm.data.read_ahead import reading_ahead
 from streamkm.storage.objects import open_object
 
 T = TypeVar("T")
@@ -101,7 +100,7 @@ class Blocks:
         early = [number for number in order if number not in self._kept] if waits else []
 
         def visit(number: int) -> list[T]:
-            stored = reader.get(number)
+            stored = read(number)
             if number < keep:
                 self._kept[number] = stored
             blocks = self._blocks(number, stored)
@@ -110,7 +109,7 @@ class Blocks:
             self._runtime.progress.advance(len(self._pieces[number]))
             return results
 
-        with closing(ReadAhead(self._read, early, self._depth)) as reader:
+        with reading_ahead(self._read, early, self._depth) as read:
             results = self._runtime.workers.map(visit, order)[::step]
         return [result for piece in results for result in piece]
 

@@ -14,7 +14,7 @@ from streamkm.base.errors import weightless
 from streamkm.base.normalization import Normalization, grain_of
 from streamkm.base.progress import Progress
 from streamkm.base.runtime import Runtime
-from streamkm.base.sums import Grid, balance, ledger_of, new_ledger
+from streamkm.base.sums import Grid, ledger_of, new_ledger, total
 from streamkm.base.workers import Workers
 from streamkm.comm.serial import SerialComm
 from streamkm.data.blocks import Blocks
@@ -89,7 +89,7 @@ class Dataset:
     def total_weight(self) -> float:
         ledger = sum((ledger_of(self.weights_of(rows)) for rows in self.blocks.spans), new_ledger())
         self._comm.add_up(ledger)
-        return float(balance(ledger))
+        return total(ledger)
 
     def rows_at(self, indices: Array) -> Array:
         """The normalized rows at any indices."""

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ from streamkm.base.sizes import MIB
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+UNLIMITED = 1 << 62  # Version 1 writes a huge number where version 2 writes "max".
 
 
 def available_memory() -> int:
@@ -30,6 +32,7 @@ def own_cores() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+@cache
 def core_quota() -> float:
     """How many cores' time a container allows."""
     quotas = [math.inf]
@@ -41,13 +44,21 @@ def core_quota() -> float:
 
 
 def _cgroup_room() -> Iterator[int]:
-    for group in _cgroups("memory"):
-        limit = _words(group, "memory.max", "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            words = _words(group, "memory.stat")
-            usage = dict(zip(words[::2], words[1::2], strict=True))
-            # The page cache counts against the limit too, but gives way.
-            yield int(limit[0]) - int(usage.get("anon") or usage.get("total_rss") or 0)
+    for group, limit in _memory_limits().items():
+        words = _words(group, "memory.stat")
+        usage = dict(zip(words[::2], words[1::2], strict=True))
+        # The page cache counts against the limit too, but gives way.
+        yield limit - int(usage.get("anon") or usage.get("total_rss") or 0)
+
+
+@cache  # Looking takes longer than a small job.
+def _memory_limits() -> dict[Path, int]:
+    return {
+        group: int(word)
+        for group in _cgroups("memory")
+        for word in _words(group, "memory.max", "memory.limit_in_bytes")
+        if word.isdigit() and int(word) < UNLIMITED
+    }
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, aligned
 from streamkm.base.errors import naming
 from streamkm.base.sizes import KIB
 
@@ -34,11 +34,10 @@ class ScratchSpace:
         length = size * np.dtype(dtype).itemsize
         if length > max(self.free, SMALL):
             return self._in_file(length).view(dtype)
-        raw = np.zeros(length + 64, np.uint8)
+        array = aligned((size,), dtype)
         self.reserve(length)
-        weakref.finalize(raw, self.reserve, -length)
-        start = -raw.ctypes.data % 64
-        return raw[start : start + length].view(dtype)
+        weakref.finalize(array.base, self.reserve, -length)
+        return array
 
     def release(self, *parts: Array) -> None:
         for address, mapping in list(self._files.items()) if self._files else ():

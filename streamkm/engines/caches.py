@@ -4,11 +4,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, round_up
 from streamkm.base.engine import Block, RowSource
 from streamkm.base.sizes import KIB
-from streamkm.engines.layout import aligned, round_up
-from streamkm.kernels.codes import FIGURES, OVERRUN, PANEL, Codes, Frame
+from streamkm.kernels.codes import OVERRUN, PANEL, Codes, Frame, figures_for
 
 TILE_BYTES = 256 * KIB  # Of codes: half of a small L2 cache.
 MOST_GROUPS = 256
@@ -19,7 +18,7 @@ def tile_length(frame: Frame) -> int:
     return min(max(round_up(TILE_BYTES // (2 * frame.pitch), 8), 128), 1024)
 
 
-def group_size(k: int, width: int, most: int = MOST_GROUPS) -> int:
+def group_size(k: int, width: int, most: int) -> int:
     """Small groups are skipped more often, but each costs a bound to store and to keep up."""
     worth_a_bound = min(512 // width, 64)
     return min(round_up(max(-(-k // max(most, 1)), worth_a_bound, 1), PANEL), LARGEST_GROUP)
@@ -56,7 +55,7 @@ class CodesCache:
 
     def __init__(self, rows: RowSource, frame: Frame) -> None:
         self._rows, self._pitch, self.frame = rows, frame.pitch, frame
-        self._figures = FIGURES if frame.coarse else 2
+        self._figures = figures_for(frame)
         self._kept: list[Codes] = []
         self._filled: set[int] = set()
 
@@ -67,19 +66,17 @@ class CodesCache:
         if spans and rows.revisited and not self._kept:
             gap = 2 * OVERRUN  # A whole cache line.
             values = rows.scratch.array(spans[-1].stop * pitch + gap * len(spans), np.int16)
-            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32).reshape(
-                -1, self._figures
-            )
+            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32)
+            figures = figures.reshape(-1, self._figures)
             self._kept = [
                 Codes(values[span.start * pitch + gap * number :], figures[span])
                 for number, span in enumerate(spans)
             ]
 
-    def place(self, block: Block, room: int) -> tuple[Codes, bool]:
-        """The block's codes and True; or where to make them, all or `room` at a time, and False."""
+    def place(self, block: Block) -> tuple[Codes | None, bool]:
+        """Where the block's codes are kept, if anywhere, and whether they have been made."""
         if block.number >= len(self._kept):
-            values = aligned((room * self._pitch + OVERRUN,), np.int16)
-            return Codes(values, np.zeros((room, self._figures), np.float32)), False
+            return None, False
         encoded = block.number in self._filled
         self._filled.add(block.number)
         return self._kept[block.number], encoded

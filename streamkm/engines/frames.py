@@ -38,7 +38,8 @@ def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> 
         return False
     rows, centers = probe - frame.origin[:width], centers - frame.origin[:width]
     (x, x_error), (c, c_error) = _sizes(rows, ROW_LIMITS[0]), _sizes(centers, CENTER_LIMITS[0])
-    squared = x[:, None] ** 2 + c**2 - 2 * rows @ centers.T
+    # Not a matrix product, whose threads would go on spinning while the kernels need the cores.
+    squared = x[:, None] ** 2 + c**2 - 2 * np.vecdot(centers[:, None], rows).T
     squared[squared < 1e-9 * c**2] = np.inf  # A probe may be one of the centers.
     margins = 2 * (x_error[:, None] * c + x[:, None] * c_error)
     rivals = (squared - margins <= (squared + margins).min(axis=1)[:, None]).sum(axis=1) - 1
@@ -48,6 +49,4 @@ def coarse_pays(frame: Frame, probe: Array, centers: Array, screened: float) -> 
 def _sizes(vectors: Array, limit: float) -> tuple[Array, Array]:
     """The lengths, and the likely lengths of the rounding errors."""
     steps = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)) / limit
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), steps * math.sqrt(
-        vectors.shape[1] / 12
-    )
+    return np.sqrt(np.vecdot(vectors, vectors)), steps * math.sqrt(vectors.shape[1] / 12)

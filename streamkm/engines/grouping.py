@@ -3,7 +3,6 @@
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.kernels.assign import Groups
 
 
 def group_alike(centers: Array, drift: Array, size: int) -> Array:
@@ -31,17 +30,12 @@ def group_alike(centers: Array, drift: Array, size: int) -> Array:
 def contenders(centers: Array) -> Array:
     """The centers but for later copies of one, which never win, and would leave rows undecided."""
     signatures = np.einsum("ij,j", centers, np.sqrt(np.arange(2, centers.shape[1] + 2)))
+    if len(set(signatures.tolist())) == len(centers):
+        return np.arange(len(centers))
     _, firsts, kinds = np.unique(signatures, return_index=True, return_inverse=True)
     copies = firsts[kinds] != np.arange(len(centers))
     copies[copies] = (centers[copies] == centers[firsts[kinds[copies]]]).all(axis=1)
     return np.flatnonzero(~copies)
-
-
-def make_groups(order: Array, size: int, drift: Array) -> Groups:
-    slot_of = np.zeros(len(drift), np.int32)
-    slot_of[order] = np.arange(len(order))
-    largest = np.maximum.reduceat(drift[order], np.arange(0, len(order), size))
-    return Groups(size, (1 << (size - 1).bit_length()) - 1, slot_of, drift, largest)
 
 
 def _principal_scores(points: Array) -> Array:

@@ -9,7 +9,7 @@ from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, EngineFactory
 from streamkm.base.normalization import Normalization
 from streamkm.base.settings import Predicting
-from streamkm.base.sums import Grid, balance, new_ledger
+from streamkm.base.sums import Grid, new_ledger, total
 from streamkm.base.table import Table
 from streamkm.data.blocks import Blocks
 from streamkm.data.dataset import Dataset
@@ -60,7 +60,7 @@ class Labeller:
 
     @property
     def inertia(self) -> float:
-        return float(balance(self._ledger))
+        return total(self._ledger)
 
     def write(self, job: Job, table: Table) -> Filling:
         writer = job.workplace.writer(_arrays(table, self._predicting.top), self._add_up)

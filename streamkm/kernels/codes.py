@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, int8, int16, int32
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, round_up
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.rows import add_lanes, dot, largest_lane
+from streamkm.kernels.rows import Hand, Rows, add_lanes, dot, largest_lane, prefetch_row, read_rows
 from streamkm.kernels.vector import (
     add_byte_products,
     convert,
@@ -52,7 +52,7 @@ OVERRUN = 16  # Words are read and written this many at a time, so arrays of the
 # The instruction for bytes wants one side unsigned, so rows' codes carry an offset. Its share is
 # taken off at the start of each run of words. Without VNNI, half of a run's columns add up in one
 # int16. Limits on those columns' norms keep that sum within (126 + 2) × (253 + 2) < 2¹⁵.
-RUN = 8 * DEPTH if HAS_VNNI else 16
+RUN = 32
 PARTIAL = int32 if HAS_VNNI else int16
 PARTIALS = STEP // 2 if HAS_VNNI else STEP
 OFFSET = 128 if HAS_VNNI else 64
@@ -75,7 +75,7 @@ class Frame(NamedTuple):
 
 class Codes(NamedTuple):
     words: Array  # int16, flat
-    figures: Array  # (count, FIGURES) float32; for 16 bits, only the first two
+    figures: Array  # (count, figures_for(frame)) float32
 
 
 class Panels(NamedTuple):
@@ -91,7 +91,11 @@ class Panels(NamedTuple):
 
 def pitch_for(width: int, coarse: bool) -> int:
     words, multiple = (-(-width // 2), RUN) if coarse else (width, DEPTH)
-    return words + -words % multiple
+    return round_up(words, multiple)
+
+
+def figures_for(frame: Frame) -> int:
+    return FIGURES if frame.coarse else 2
 
 
 def margin_for(width: int, coarse: bool) -> int:
@@ -107,21 +111,35 @@ def codes_from(codes: Codes, first: int, count: int, frame: Frame) -> Codes:
 
 
 @inline
-def encode_row(values: Array, frame: Frame, codes: Codes, row: int, spare: Array) -> None:
-    figures = _encode(values, frame, codes.words, row * frame.pitch, ROW_LIMITS, spare)
-    for figure in range(codes.figures.shape[1]):
-        codes.figures[row, figure] = figures[figure]
+def encode_rows(
+    rows: Rows, first: int, listed: Array, frame: Frame, codes: Codes, hand: Hand
+) -> None:
+    """Make the codes of the `listed` rows, which count from `first` in `rows`."""
+    for start in range(0, len(listed), len(hand.values)):
+        count = read_rows(rows, first, listed[start:], hand.values)
+        for i in range(count):
+            hand.squares[i] = _move_in(hand.values[i], frame, hand.moved[i])
+        for i in range(count):
+            prefetch_row(rows, first, listed, start + count + i)
+            row = listed[start + i]
+            figures = _encode(
+                hand.moved[i], hand.squares[i], frame, codes.words, row * frame.pitch, ROW_LIMITS
+            )
+            codes.figures[row, SCALE], codes.figures[row, NORM] = figures[:2]
+            if frame.coarse:
+                codes.figures[row, ERROR], codes.figures[row, SIZE] = figures[2:]
 
 
 @kernel
-def pack_centers(frame: Frame, panels: Panels, spare: Array) -> None:
-    """Fill in the rest of `panels`, which is zero, from `exact` and `center_at`."""
+def pack_centers(frame: Frame, panels: Panels, moved: Array) -> None:
+    """Fill in the rest of `panels`, whose padding is zero, from `exact` and `center_at`."""
     for slot in range(len(panels.center_at)):
         center, words = panels.center_at[slot], panels.plain[slot]
         if center < 0:
             panels.figures[NORM, slot] = NEVER
             continue
-        figures = _encode(panels.exact[center], frame, words, 0, CENTER_LIMITS, spare)
+        norm = _move_in(panels.exact[center], frame, moved)
+        figures = _encode(moved, norm, frame, words, 0, CENTER_LIMITS)
         for figure in range(FIGURES):
             panels.figures[figure, slot] = figures[figure] * (-2 if figure == SCALE else 1)
         place = slot // PANEL * PANEL * frame.pitch + slot % PANEL * DEPTH
@@ -137,16 +155,22 @@ def pack_centers(frame: Frame, panels: Panels, spare: Array) -> None:
 
 
 @inline
-def _encode(
-    values: Array, frame: Frame, words: Array, start: int, limits: Any, moved: Array
-) -> tuple[float, float, float, float]:
-    """Store a code, and return its figures. `moved` is float32 space, zero past the row's end."""
-    width, squares = len(frame.origin), splat(0.0, 8)
+def _move_in(values: Array, frame: Frame, moved: Array) -> float:
+    """Store a row as the frame has it. Return its squared length, or NaN if it is incomplete."""
+    width, squares, others = len(frame.origin), splat(0.0, 8), splat(0.0, 8)
     for j in range(0, width, 8):
         part = (load(values, j, 8) - load(frame.origin, j, 8)) * frame.unit
-        squares = multiply_add(part, part, squares)
+        squares, others = others, multiply_add(part, part, squares)  # Two chains halve the wait.
         store(moved, j, convert(part, float32))
-    norm = add_lanes(squares)
+    norm = add_lanes(squares + others)
+    return norm if norm < WILD or dot(values, values, 0, width) < np.inf else np.nan
+
+
+@inline
+def _encode(
+    moved: Array, norm: float, frame: Frame, words: Array, start: int, limits: Any
+) -> tuple[float, float, float, float]:
+    """Store a code, and return its figures."""
     length = math.sqrt(norm) if TINY * TINY < norm < WILD else 0.0
 
     if frame.coarse:
@@ -162,14 +186,11 @@ def _encode(
         error = 1.001 * math.sqrt(add_lanes(misses)) + 0.01 if length else 0.0
     else:
         factor, error = REACH / length if length else 0.0, 0.0
-        for j in range(0, width, 8):
+        for j in range(0, len(frame.origin), 8):
             rounded = multiply_add(load(moved, j, 8), factor, ROUNDER)
             store(words, start + j, convert(view(rounded, int32), int16))
 
-    if norm < WILD:
-        norm = norm * (1 - frame.slack) - TINY
-    else:
-        norm = -1e38 if dot(values, values, 0, width) < np.inf else np.nan
+    norm = -1e38 if norm >= WILD else norm * (1 - frame.slack) - TINY
     return 1 / factor if length else 0.0, norm, error * frame.margin, length * factor + error
 
 
@@ -177,9 +198,9 @@ def _encode(
 def _coarse_factor(moved: Array, width: int, length: float, limits: Any) -> float:
     """The largest 1 / s that keeps each column, and each half of a run, within its limit."""
     peaks = halves = splat(float32(0), 8)
-    for run in range(0, width, 32):
+    for run in range(0, width, 2 * RUN):
         sums = splat(float32(0), 8)
-        for j in range(run, run + 32, 8):
+        for j in range(run, run + 2 * RUN, 8):
             share = load(moved, j, 8) * (1 / length)
             peaks, sums = maximum(share * share, peaks), multiply_add(share, share, sums)
         low, high = deal(sums, 4)

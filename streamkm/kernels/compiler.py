@@ -30,7 +30,12 @@ class _Cache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """numba's own first imports all that compiling needs, SciPy included: most of a second."""
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+            if found := self._load_overload(sig, target_context):
+                return found
+        # Only in a process that compiles: loops over a row are short, and LLVM's unrolled copies
+        # of them run slower and take a third longer to compile.
+        binding.set_option("", "--unroll-runtime=false")
+        return None
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

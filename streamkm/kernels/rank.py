@@ -1,15 +1,30 @@
-"""Each row's few nearest centers, in order."""
+"""Each row's few nearest centers, in order, with no bounds kept.
+
+Centers go to the definition in the order of their keys, until the next key rules the rest out.
+"""
 
 import numpy as np
-from numpy import float32
+from numpy import float32, int32
 
 from streamkm.base.arrays import Array
-from streamkm.kernels.codes import BATCH, PANEL, TINY, Codes, Frame, Panels, codes_from, encode_row
+from streamkm.kernels.codes import (
+    BATCH,
+    NORM,
+    PANEL,
+    TINY,
+    Codes,
+    Frame,
+    Panels,
+    codes_from,
+    encode_rows,
+)
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.lists import lowest_bit
-from streamkm.kernels.rows import Rows, read_row, squared_distance
-from streamkm.kernels.screen import panel_keys
-from streamkm.kernels.vector import as_bits, counting, minimum, spread
+from streamkm.kernels.rows import Hand, Rows, least_lane, read_row, squared_distance
+from streamkm.kernels.screen import PAIRS, panel_keys
+from streamkm.kernels.vector import counting, load, minimum, splat, store, view
+
+STRETCH = 512  # Centers whose keys are held at once. A key's low bits give its place among them.
+SPENT = 0x7FFFFFFF  # Above the bits of every float32.
 
 
 @kernel
@@ -21,59 +36,98 @@ def rank(
     panels: Panels,
     labels: Array,
     squared: Array,
-    values: Array,
-    moved: Array,
-    cutoffs: Array,
+    tile: Array,
+    hand: Hand,
+    keys: Array,
 ) -> None:
     """Insert into each row's `labels` and `squared` (rows, m) the centers that beat its last.
 
-    `codes` are filled in unless `encoded`, and may have room for just one batch. `values`
-    (BATCH, padded d), `moved` and `cutoffs` (BATCH,) are working space.
+    `tile` counts up from 0. `codes` are filled in unless `encoded`, and may have room for just
+    that many rows. `keys` (STRETCH × BATCH,) int32 is working space.
     """
-    for first in range(0, rows.length, BATCH):
-        count = min(BATCH, rows.length - first)
+    slots, values = len(panels.center_at), hand.values[0]
+    for first in range(0, rows.length, len(tile)):
+        count = min(len(tile), rows.length - first)
         own_codes = codes_from(codes, first, rows.length, frame)
-        batch, in_hand = minimum(counting(BATCH), count - 1), 0
-        for i in range(BATCH):
-            cutoffs[i] = _cutoff(squared[first + i, -1], frame) if i < count else np.nan
-            if i < count and not encoded:
-                read_row(rows, first + i, values[i])
-                encode_row(values[i], frame, own_codes, i, moved)
-                in_hand |= 1 << i
+        if not encoded:
+            encode_rows(rows, first, tile[:count], frame, own_codes, hand)
+        for base in range(0, slots, STRETCH):
+            centers = panels.center_at[base : base + STRETCH]
+            for start in range(0, count, BATCH):
+                _screen(frame, own_codes, start, count, panels, base, len(centers), keys)
+                for at in range(start, min(start + BATCH, count)):
+                    row, own_keys = first + at, keys[(at - start) * PANEL :]
+                    if not np.isnan(own_codes.figures[at, NORM]):
+                        found = labels[row], squared[row]
+                        _try_in_order(rows, row, values, frame, panels, centers, own_keys, found)
 
-        for panel in range(len(panels.packed)):
-            keys = panel_keys(frame, own_codes, batch, panels, panel)
-            open_pairs = as_bits(keys <= spread(cutoffs, counting(BATCH), 0, 1, PANEL))
-            while open_pairs:
-                i, place = divmod(lowest_bit(open_pairs), PANEL)
-                open_pairs &= open_pairs - 1
-                center, row = panels.center_at[panel * PANEL + place], first + i
-                if center < 0:
-                    continue
-                if not in_hand >> i & 1:
-                    read_row(rows, row, values[i])
-                    in_hand |= 1 << i
-                distance = squared_distance(values[i], panels.exact, center, rows.width)
-                _insert(labels[row], squared[row], center, distance)
-                cutoffs[i] = _cutoff(squared[row, -1], frame)
-
-        for row in range(first, first + count):
-            for place in range(labels.shape[1]):
-                squared[row, place] = np.nan if labels[row, place] < 0 else squared[row, place]
+    for row in range(rows.length):
+        for place in range(labels.shape[1]):
+            squared[row, place] = np.nan if labels[row, place] < 0 else squared[row, place]
 
 
 @inline
-def _cutoff(squared: float, frame: Frame) -> float32:
-    """A key above this belongs to a center that is farther than `squared`."""
-    return float32(squared * frame.unit * frame.unit * (1 + frame.slack) + TINY)
+def _screen(
+    frame: Frame,
+    codes: Codes,
+    start: int,
+    count: int,
+    panels: Panels,
+    base: int,
+    size: int,
+    keys: Array,
+) -> None:
+    """Store the keys of a batch against `size` slots from `base`, panel by panel, as integers."""
+    batch, places = minimum(counting(BATCH) + start, count - 1), counting(PAIRS) & (PANEL - 1)
+    for slot in range(0, size, PANEL):
+        found = view(panel_keys(frame, codes, batch, panels, (base + slot) // PANEL), int32)
+        store(keys, slot * BATCH, found & -STRETCH | (places + slot))
+
+
+@inline
+def _try_in_order(
+    rows: Rows, row: int, values: Array, frame: Frame, panels: Panels, centers: Array, keys: Array,
+    found: tuple[Array, Array],
+) -> None:  # fmt: skip
+    labels, squared = found
+    for turn in range(len(centers)):
+        place = _take_least(keys, len(centers), squared[-1], frame)
+        if place < 0:
+            return
+        if turn == 0:
+            read_row(rows, row, values)
+        if centers[place] >= 0:
+            distance = squared_distance(values, panels.exact, centers[place], rows.width)
+            _insert(labels, squared, centers[place], distance)
+
+
+@inline
+def _take_least(keys: Array, size: int, limit: float, frame: Frame) -> int:
+    """Spend a row's least key and return its place; −1 if that center is farther than `limit`.
+
+    Floats order like their bits, except that negative ones reverse; those rule nothing out.
+    """
+    lanes = splat(int32(SPENT), PANEL)
+    for slot in range(0, size, PANEL):
+        lanes = minimum(load(keys, slot * BATCH, PANEL), lanes)
+    least = least_lane(lanes)
+    cutoff = float32(limit * frame.unit * frame.unit * (1 + frame.slack) + TINY)
+    if least & -STRETCH > view(cutoff, int32):
+        return -1
+    place = least & (STRETCH - 1)
+    keys[place // PANEL * PAIRS + place % PANEL] = SPENT
+    return place
 
 
 @inline
 def _insert(labels: Array, squared: Array, center: int, distance: float) -> None:
-    """Centers come in ascending order, so on a tie the earlier entry stays ahead."""
-    place = len(labels) - 1
-    if distance < squared[place]:
-        while place and distance < squared[place - 1]:
-            labels[place], squared[place] = labels[place - 1], squared[place - 1]
-            place -= 1
+    """Ties go to the lower index. An empty place has −1, so a tie with its limit stays out."""
+    place = len(labels)
+    while place and distance <= squared[place - 1]:
+        if distance == squared[place - 1] and center > labels[place - 1]:
+            break
+        place -= 1
+        if place + 1 < len(labels):
+            labels[place + 1], squared[place + 1] = labels[place], squared[place]
+    if place < len(labels):
         labels[place], squared[place] = center, distance

@@ -18,7 +18,7 @@ from streamkm.kernels.vector import (
     lane,
     load,
     load_at,
-    maximum,
+    minimum,
     prefetch,
     splat,
     store,
@@ -40,6 +40,14 @@ class Rows(NamedTuple):
     itemsize: int
     unit_length: bool
     standard: Array  # (2, padded width): means and inverse deviations; or empty
+
+
+class Hand(NamedTuple):
+    """Room for a few rows. Each step is done for all in turn, so that their latencies overlap."""
+
+    values: Array  # (rows, padded d) float64
+    moved: Array  # float32: the same, in the frame of `codes`, and zero past the row's end
+    squares: Array  # (rows,) float64: a squared length or distance
 
 
 def describe(raw: Array, normalization: Normalization) -> Rows:
@@ -112,9 +120,20 @@ def _scale_to_unit_length(rows: Rows, values: Array) -> None:
 
 
 @inline
-def prefetch_row(rows: Rows, row: int) -> None:
-    """The start of a row; the processor's own prefetcher follows on from there."""
-    start = rows.address + row * rows.stride
+def read_rows(rows: Rows, first: int, listed: Array, values: Array) -> int:
+    """Fill `values` with the leading rows of `listed`, counted from `first`; return how many."""
+    count = min(len(values), len(listed))
+    for i in range(count):
+        _read_standardized(rows, first + listed[i], values[i])
+    for i in range(count):
+        _scale_to_unit_length(rows, values[i])
+    return count
+
+
+@inline
+def prefetch_row(rows: Rows, first: int, listed: Array, place: int) -> None:
+    """The start of a listed row a little past `place`. The processor follows on from there."""
+    start = rows.address + (first + listed[min(place + 4, len(listed) - 1)]) * rows.stride
     for offset in range(0, min(rows.width * rows.itemsize, 512) + 63, 64):
         prefetch(start + offset)
 
@@ -129,11 +148,16 @@ def add_lanes(partial: Any) -> Any:
 
 
 @inline
-def largest_lane(values: Any) -> float:
+def least_lane(values: Any) -> Any:
     a, b = deal(values, 4)
-    c, d = deal(maximum(a, b), 2)
-    pair = maximum(c, d)
-    return max(lane(pair, 0), lane(pair, 1))
+    c, d = deal(minimum(a, b), 2)
+    e, f = deal(minimum(c, d), 1)
+    return lane(minimum(e, f), 0)
+
+
+@inline
+def largest_lane(values: Any) -> float:
+    return -least_lane(values * -1)
 
 
 @inline

@@ -68,7 +68,8 @@ def panel_keys(frame: Frame, codes: Codes, batch: Any, panels: Panels, panel: in
         for run in range(0, frame.pitch, RUN):
             offsets = load(panels.offsets, (panel * frame.pitch + run) // RUN * PARTIALS, PARTIALS)
             partial = tile(offsets, BATCH)
-            for j in range(run, run + RUN, DEPTH):
+            # With a fixed end, LLVM would unroll this loop and run out of registers.
+            for j in range(run, min(run + RUN, frame.pitch), DEPTH):
                 rows = spread(codes.words, starts, j, DEPTH, PANEL)
                 centers = tile(load(panels.packed, packed + j * PANEL, STEP), BATCH)
                 partial = add_byte_products(partial, rows, centers)

@@ -3,15 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy import float64, int64
+from numpy import float64, int32, int64
 
 from streamkm.base.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.lists import append_rows
-from streamkm.kernels.rows import Rows, prefetch_row, read_row, squared_distance
+from streamkm.kernels.rows import Hand, Rows, add_lanes, prefetch_row, read_rows, squared_distance
 from streamkm.kernels.vector import as_bits, convert, lane, load, splat, store, view
-
-AHEAD = 6  # Rows that move are scattered, so they are fetched this far ahead.
 
 
 @inline
@@ -63,7 +61,7 @@ def tally(
     counts: Array,
     ledgers: Array,
     listed: Array,
-    values: Array,
+    hand: Hand,
 ) -> None:
     """Book the rows whose label differs from `before`, as `Tally` describes.
 
@@ -75,28 +73,32 @@ def tally(
         unmoved = 0 if measuring else as_bits(load(before, row, 8) == load(labels, row, 8))
         found = append_rows(listed, found, row, ~unmoved & (1 << min(rows.length - row, 8)) - 1)
 
-    for i in range(found):
-        prefetch_row(rows, listed[min(i + AHEAD, found - 1)])
-        row = listed[i]
-        old, new = before[row], labels[row]
-        if new < 0:
-            squared[row] = np.nan
-            continue
-        read_row(rows, row, values)
-        weight = weights[row] if len(weights) else 1.0
-        distance = squared_distance(values, centers, new, width)
-        if measuring:
-            squared[row] = distance
-            enter(ledgers[0], weight * distance)
-        if old == new:
-            continue
-        counts[new] += 1
-        if old >= 0:
-            counts[old] -= 1
-            enter(ledgers[1], weight * (squared_distance(values, centers, old, width) - distance))
-        _move(values, weight, old, new, rounders, sums)
-        if len(weights):
-            _move_weight(weight, old, new, rounders, sums)
+    for first in range(0, found, len(hand.values)):
+        chosen = listed[first:found]
+        count = read_rows(rows, 0, chosen, hand.values)
+        for i in range(count):
+            label = max(labels[chosen[i]], 0)
+            hand.squares[i] = squared_distance(hand.values[i], centers, label, width)
+        for i in range(count):
+            prefetch_row(rows, 0, chosen, count + i)
+            row, values, distance = chosen[i], hand.values[i], hand.squares[i]
+            old, new, weight = before[row], labels[row], weights[row] if len(weights) else 1.0
+            if new < 0:
+                squared[row] = np.nan
+                continue
+            if measuring:
+                squared[row] = distance
+                enter(ledgers[0], weight * distance)
+            if old == new:
+                continue
+            counts[new] += 1
+            if old >= 0:
+                counts[old] -= 1
+                gain = squared_distance(values, centers, old, width) - distance
+                enter(ledgers[1], weight * gain)
+            _move(values, weight, old, new, rounders, sums)
+            if len(weights):
+                _move_weight(weight, old, new, rounders, sums)
 
 
 @inline
@@ -133,33 +135,30 @@ def take_means(
     counts: Array,
     units: Array,
     centers: Array,
-    means: Array,
     masses: Array,
     shifts: Array,
 ) -> None:
-    """Each cluster's mean and weight, and ‖center − mean‖². With no weight, the mean is the center.
+    """Move each padded center to its cluster's mean, if it has weight, and give ‖center − mean‖².
 
     The arithmetic has about 100 bits, so the mean of equal values is that value.
     """
-    pitch, width = sums.shape[2], means.shape[1]
+    pitch, width = sums.shape[2], centers.shape[1]
     for cluster in range(len(sums)):
         mass, mass_error = splat(float64(counts[cluster]), 8), splat(0.0, 8)
         if pitch % 8:
             totals, errors = _join(sums[cluster], pitch - 8, units)
             mass, mass_error = splat(lane(totals, 7), 8), splat(lane(errors, 7), 8)
         masses[cluster] = lane(mass, 0)
-        shift = 0.0
-        for start in range(0, width, 8):
+        center, shift = centers[cluster], splat(0.0, 8)
+        for start in range(0, width if masses[cluster] else 0, 8):
             total, error = _join(sums[cluster], start, units)
             mean = total / mass
             product, product_error = exact_product(mean, mass)
             mean += ((total - product) - product_error + error - mean * mass_error) / mass
-            for column in range(start, min(start + 8, width)):
-                center = centers[cluster, column]
-                value = lane(mean, column - start) if masses[cluster] else center
-                means[cluster, column] = value
-                shift += (value - center) * (value - center)
-        shifts[cluster] = shift
+            move = mean - load(center, start, 8)
+            shift += move * move
+            store(center, start, mean)
+        shifts[cluster] = add_lanes(shift)
 
 
 @inline
@@ -168,8 +167,8 @@ def _join(limbs: Array, start: int, units: Array) -> tuple[Any, Any]:
     total = error = zero = splat(0.0, 8)
     for limb in range(len(units)):
         count = load(limbs[limb], start, 8)
-        low = count & (2**32 - 1)
-        total, error = _accumulate(total, error, convert(count - low, float64) * units[limb])
+        high, low = convert((count + 2**31) >> 32, int32), convert(count, int32)
+        total, error = _accumulate(total, error, convert(high, float64) * 2.0**32 * units[limb])
         total, error = _accumulate(total, error, convert(low, float64) * units[limb])
     return _accumulate(total, zero, error)
 

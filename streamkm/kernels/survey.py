@@ -4,7 +4,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.kernels.compiler import kernel
-from streamkm.kernels.rows import Rows, add_lanes, largest_lane, read_stored
+from streamkm.kernels.rows import Rows, add_lanes, largest_lane, least_lane, read_stored
 from streamkm.kernels.sums import enter, exact_product
 from streamkm.kernels.vector import load, maximum, minimum, splat, where
 
@@ -37,4 +37,4 @@ def survey(rows: Rows, ledgers: Array, values: Array) -> tuple[float, float, int
             enter(ledgers[column, 1], square)
             if error:
                 enter(ledgers[column, 1], error)
-    return -largest_lane(smallest * -1.0), largest_lane(largest), incomplete, first_incomplete
+    return least_lane(smallest), largest_lane(largest), incomplete, first_incomplete

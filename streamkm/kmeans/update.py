@@ -7,7 +7,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Tally
-from streamkm.base.geometry import squared_distances, to_unit_length
+from streamkm.base.geometry import padded, squared_distances, to_unit_length
 from streamkm.data.dataset import Dataset
 from streamkm.kernels.sums import take_means
 
@@ -43,15 +43,15 @@ def has_empty(tally: Tally) -> bool:
 
 def _means(data: Dataset, tally: Tally, centers: Array) -> tuple[Array, Array, Array]:
     """Each cluster's mean and weight, and the squared distance from its center to that mean."""
-    means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
+    means, (masses, shifts) = padded(centers), np.empty((2, len(centers)))
 
     def take(part: slice) -> None:
         sums = tally.sums[part], tally.counts[part], tally.grid.units
-        take_means(*sums, centers[part], means[part], masses[part], shifts[part])
+        take_means(*sums, means[part], masses[part], shifts[part])
 
     step = -(-max(VALUES_A_THREAD, centers.size // data.blocks.threads) // data.width)
     data.runtime.workers.map(take, [slice(at, at + step) for at in range(0, len(centers), step)])
-    return means, masses, shifts
+    return np.ascontiguousarray(means[:, : data.width]), masses, shifts
 
 
 def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Array, bool]:

@@ -80,6 +80,7 @@ def test_the_default_budget_heeds_cgroups(tmp_path, monkeypatch, membership, fil
         Path(tmp_path, name).write_text(text)
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(machine, "_memory_limits", machine._memory_limits.__wrapped__)
     assert machine.available_memory() == 2000
 
 
