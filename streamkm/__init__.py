@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from streamkm.jobs.clustering import cluster as cluster
     from streamkm.jobs.converting import convert as convert
     from streamkm.jobs.describing import info as info
-    from streamkm.jobs.exporting import export as export
+    from streamkm.jobs.export.exporting import export as export
     from streamkm.jobs.predicting import predict as predict
     from streamkm.jobs.report.reporting import report as report
     from streamkm.jobs.run import Run as Run
@@ -25,7 +25,7 @@ _HOMES = {
     "StreamkmError": "base.errors",
     "cluster": "jobs.clustering",
     "convert": "jobs.converting",
-    "export": "jobs.exporting",
+    "export": "jobs.export.exporting",
     "info": "jobs.describing",
     "load": "jobs.run",
     "predict": "jobs.predicting",

@@ -18,7 +18,7 @@ from streamkm.comm.launch import launched
 from streamkm.comm.serial import SerialComm
 from streamkm.jobs.clustering import cluster
 from streamkm.jobs.predicting import predict
-from streamkm.jobs.run import Run, model_parts
+from streamkm.jobs.run import Run
 from streamkm.jobs.transforming import transform
 from streamkm.storage.objects import is_instance
 
@@ -198,30 +198,8 @@ class KMeans(
         return given if scaling.unit_length else scaling.apply(given)
 
     def _label(self, X: Any) -> Run:
-        model = Run(_Model(self._centers(), self._normalization))
+        model = Run.of_centers(self._centers(), self._normalization)
         return predict(model, self._checked(X), **self._options("device"))
-
-
-class _Model:
-    """Centers in the form of a run's output, with no rows."""
-
-    def __init__(self, centers: Array, normalization: Normalization) -> None:
-        arrays, attributes = model_parts(centers, normalization)
-        self._arrays = arrays | {"history": np.empty(0)}
-        self.names = list(self._arrays)
-        self.attributes = attributes | {
-            "inertia": 0.0,
-            "n_iter": 0,
-            "converged": True,
-            "settings": {},
-            "candidates": [],
-        }
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return self._arrays[name].shape
-
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        return self._arrays[name][start:stop]
 
 
 class _Messages(Progress):

@@ -44,9 +44,6 @@ class Comm(ABC):
     def close(self) -> None:  # noqa: B027
         """The job is over."""
 
-    def barrier(self) -> None:
-        self.allgather(None)
-
     def once(self, work: Callable[[], T]) -> T:
         """Run `work` on the first rank alone, and give every rank its result."""
         return self.broadcast(work() if self.rank == 0 else None)

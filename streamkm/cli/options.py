@@ -15,9 +15,10 @@ Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def flags_of(*groups: type[Options]) -> Callable[[Command], Command]:
+def flags_of(*groups: type[Options], without: str = "") -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        for spec in reversed([spec for group in groups for spec in fields(group)]):
+        specs = [spec for group in groups for spec in fields(group) if spec.name != without]
+        for spec in reversed(specs):
             kind = spec.metadata["kind"]
             form: dict[str, Any] = {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
             command = click.option(

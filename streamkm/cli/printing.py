@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from streamkm.base.wording import printable
 from streamkm.comm.launch import launched
 
 
@@ -47,5 +48,4 @@ def _text(value: Any) -> str:
         )
     if isinstance(value, list | tuple):
         return ", ".join(map(_text, value[:12])) + ", ..." * (len(value) > 12)
-    # Names from a file must not be able to steer the terminal.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    return printable(str(value))

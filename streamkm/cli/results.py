@@ -20,7 +20,7 @@ _force = click.option("--force", is_flag=True, help="Replace the output if it ex
 @options.output("The file to write: NAME.txt, NAME.npy, NAME.csv or NAME.parquet.")
 @click.option("--by-cluster", is_flag=True, help="Order the rows by cluster, nearest first.")
 @click.option("--centers", is_flag=True, help="Write the centers, in the input's units.")
-@flags_of(Resources)
+@flags_of(Resources, without="io")
 @_force
 @options.quiet
 def export(run: Path, output: Path, quiet: bool, **flags: Any) -> None:

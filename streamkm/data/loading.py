@@ -12,6 +12,7 @@ from streamkm.base.runtime import INTERPRETER, Runtime
 from streamkm.base.settings import Settings
 from streamkm.base.sizes import format_size
 from streamkm.base.table import Survey, Table
+from streamkm.base.wording import counted
 from streamkm.data.blocks import Blocks
 from streamkm.data.survey import Surveyor
 
@@ -26,10 +27,16 @@ def memory_for_centers(k: int, width: int, runtime: Runtime) -> int:
         ranks = runtime.comm.node_size
         raise StreamkmError(
             f"{k:,} centers of {width:,} columns need --memory "
-            f"{format_size((needed + INTERPRETER) * ranks)} for {ranks} rank{'s' * (ranks > 1)}"
+            f"{format_size((needed + INTERPRETER) * ranks)} for {counted(ranks, 'rank')}"
             f" on a node, and the budget is {format_size(runtime.budget * ranks)}."
         )
     return needed
+
+
+def check_width(table: Table, width: int) -> None:
+    if table.shape[1] != width:
+        found = counted(table.shape[1], "column")
+        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
 
 
 def survey_of(

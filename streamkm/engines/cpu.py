@@ -15,7 +15,6 @@ from streamkm.engines.frames import coarse_pays, make_frame
 from streamkm.engines.grouping import contenders, group_alike
 from streamkm.engines.targets import Targets
 from streamkm.kernels.codes import Frame
-from streamkm.kernels.rows import add_alignments, describe
 
 TALLY_BYTES = 16 * MIB  # For a rank's threads together; one tally is kept in any case.
 TYPICALLY_SCREENED = 0.25  # The share of pairs that the bounds leave, over a whole run.
@@ -88,8 +87,7 @@ class CpuEngine(Engine):
         return ranked
 
     def align(self, block: Block, centers: Array, scores: Array) -> None:
-        rows, wide = describe(block.stored, self.rows.normalization), padded(centers)
-        add_alignments(rows, wide, scores, np.empty(wide.shape[1]))
+        self._desk.align(block, padded(centers), scores)
 
     @property
     def _frame(self) -> Frame:

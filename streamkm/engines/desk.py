@@ -12,8 +12,9 @@ from streamkm.engines.targets import Targets, encoding_space
 from streamkm.kernels.assign import Tile, assign
 from streamkm.kernels.codes import BATCH, OVERRUN, Codes, figures_for
 from streamkm.kernels.lists import LIST_PADDING
+from streamkm.kernels.pairs import add_alignments
 from streamkm.kernels.rank import STRETCH, rank
-from streamkm.kernels.rows import Hand, describe
+from streamkm.kernels.rows import Hand, Rows, describe
 from streamkm.kernels.sums import tally
 
 HAND_VALUES = 1024  # In float64 and again in float32, they leave most of an L1 cache free.
@@ -49,6 +50,9 @@ class Desk(threading.local):
         tile = np.arange(self._floats.shape[1], dtype=np.int32)
         rank(*self._screening(block, targets), labels, squared, tile, self._hand, self._keys)
 
+    def align(self, block: Block, centers: Array, scores: Array) -> None:
+        add_alignments(self._describe(block), centers, scores, self._hand)
+
     def book(
         self,
         block: Block,
@@ -60,7 +64,7 @@ class Desk(threading.local):
     ) -> None:
         """See `kernels.sums.tally`."""
         tally(
-            describe(block.stored, self._rows.normalization),
+            self._describe(block),
             self._rows.weights[block.rows],
             centers,
             before,
@@ -76,5 +80,8 @@ class Desk(threading.local):
 
     def _screening(self, block: Block, targets: Targets) -> tuple[Any, ...]:
         kept, encoded = self._codes.place(block)
-        rows = describe(block.stored, self._rows.normalization)
-        return rows, targets.frame, kept or self._passing_codes, encoded, targets.panels
+        codes = kept or self._passing_codes
+        return self._describe(block), targets.frame, codes, encoded, targets.panels
+
+    def _describe(self, block: Block) -> Rows:
+        return describe(block.stored, self._rows.normalization)

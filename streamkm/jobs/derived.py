@@ -15,9 +15,14 @@ def sources_of(run: Run) -> list[Path]:
     return [(folder / path).resolve() for path in run.output.attributes.get("source", ())]
 
 
-def make_way(output: Path, run: Run, force: bool, inputs: Sequence[Path] = ()) -> None:
+def files_of(run: Run) -> list[Path]:
+    """The run's own, and those of its input."""
+    return [*filter(None, [run.path]), *sources_of(run)]
+
+
+def make_way(output: Path, inputs: Sequence[Path], force: bool) -> None:
     """Refuse an output that would cost the user a file, and create its folder."""
-    check_apart(output, [*filter(None, [run.path]), *sources_of(run), *inputs])
+    check_apart(output, inputs)
     if output.exists() and not output.is_file():
         raise StreamkmError(f"{output} is not an ordinary file. Choose another output.")
     if os.path.lexists(output) and not force:

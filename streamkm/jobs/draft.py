@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from streamkm.storage.containers import (
     is_ours,
     open_container,
 )
-from streamkm.storage.durable import sync_folder, write_atomically
+from streamkm.storage.durable import remove, sync_folder, write_atomically
 from streamkm.storage.suffixes import PARTIAL_SUFFIX
 
 RECIPE = "recipe.json"
@@ -115,7 +114,7 @@ class Draft(Workplace):
             self._clear(keep="spool")
             self._worth_keeping = False
         else:  # The checkpoints hold, but the run will end elsewhere.
-            _remove(self._building.parent)
+            remove(self._building.parent)
         with write_atomically(self.folder / RECIPE) as file:
             file.write(json.dumps(recipe).encode())
         return finished is not None
@@ -131,17 +130,17 @@ class Draft(Workplace):
         self.before_saving()
         with naming(self.output, "write"):
             if self.output.is_dir():  # A folder cannot be renamed onto another.
-                _remove(self.folder / "replaced")
+                remove(self.folder / "replaced")
                 self.output.rename(self.folder / "replaced")
             self._building.replace(self.output)
             sync_folder(self.output.parent)
         self._worth_keeping = False
 
     def _clear(self, keep: str = "") -> None:
-        _remove(self.folder / RECIPE)  # First: without it, nothing else here is trusted.
+        remove(self.folder / RECIPE)  # First: without it, nothing else here is trusted.
         for path in self.folder.iterdir():
             if not path.name.startswith(PREFIX) and path.name not in (MARK, keep):
-                _remove(path)
+                remove(path)
 
 
 def check_apart(output: Path, inputs: Sequence[Path]) -> None:
@@ -161,11 +160,3 @@ def read_recipe(folder: Path) -> Recipe | None:
     with naming(folder / RECIPE, "read"), suppress(FileNotFoundError, json.JSONDecodeError):
         return json.loads((folder / RECIPE).read_bytes())
     return None
-
-
-def _remove(path: Path) -> None:
-    with naming(path, "remove"):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)

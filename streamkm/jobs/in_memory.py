@@ -1,6 +1,5 @@
 """The workplace of a job that has no output file. Every rank ends with the whole result."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,19 +11,18 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import naming
 from streamkm.base.runtime import Runtime
 from streamkm.jobs.recipe import Recipe
-from streamkm.jobs.workplace import Inspect, Workplace
+from streamkm.jobs.workplace import HeldOutput, Inspect, Workplace
 from streamkm.storage.containers import ArraySpec
+from streamkm.storage.durable import remove
 
 
 class Arrays:
-    """Both a `Filling` and, once that is finished, an `Output`."""
+    """A `Filling` in memory."""
 
     def __init__(self, specs: Mapping[str, ArraySpec], inspect: Inspect | None, runtime: Runtime):
         self._arrays = {name: np.empty(spec.shape, spec.dtype) for name, spec in specs.items()}
         self._inspect, self._comm = inspect, runtime.comm
         self._parts: list[tuple[str, int, Array]] = []
-        self.attributes: dict[str, Any] = {}
-        self.names: list[str] = []
 
     def pending(self) -> list[range]:
         return [range(len(next(iter(self._arrays.values()))))]
@@ -45,14 +43,7 @@ class Arrays:
                 self._arrays[name][start : start + len(values)] = values
 
     def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
-        self._arrays |= small
-        self.attributes, self.names = dict(attributes), list(self._arrays)
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return self._arrays[name].shape
-
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        return self._arrays[name][start:stop]
+        self.finished = HeldOutput({**self._arrays, **small}, dict(attributes))
 
 
 class InMemory(Workplace):
@@ -75,9 +66,9 @@ class InMemory(Workplace):
         self._arrays = Arrays(arrays, inspect, self._runtime)
         return self._arrays
 
-    def commit(self) -> Arrays:
-        return self._arrays
+    def commit(self) -> HeldOutput:
+        return self._arrays.finished
 
     def close(self) -> None:
         if self._temporary and self._runtime.comm.rank == 0:
-            shutil.rmtree(self._temporary, ignore_errors=True)
+            remove(self._temporary)

@@ -12,7 +12,7 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Computing, Predicting, Resources, Saving
 from streamkm.base.table import Table
-from streamkm.data.loading import memory_for_centers
+from streamkm.data.loading import check_width, memory_for_centers
 from streamkm.engines.choice import engine_for
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.labelling import Labeller
@@ -73,10 +73,7 @@ def predict(
 
 def _check_fit(model: Run, table: Table, top: int) -> None:
     k, width = model.centers.shape
-    if table.shape[1] != width:
-        raise StreamkmError(
-            f"There are {table.shape[1]} columns in {table.name}, and {width} in the run's centers."
-        )
+    check_width(table, width)
     if top > k:
         raise StreamkmError(f"--top is {top}, and the run has only {k} centers.")
     fitted, given = model.output.attributes.get("column_names"), list(table.column_names or ())

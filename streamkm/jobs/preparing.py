@@ -15,6 +15,7 @@ from streamkm.base.random import Dice
 from streamkm.base.reading import Reading
 from streamkm.base.settings import INITIALIZERS, PSC_INITIALIZER, Settings, Storing
 from streamkm.base.table import Table
+from streamkm.base.wording import counted
 from streamkm.data.blocks import Blocks
 from streamkm.data.dataset import Dataset, Traits
 from streamkm.data.loading import normalization_for, read_weights, survey_of
@@ -44,7 +45,7 @@ def open_inputs(job: Job, data: Any, reading: Reading, ks: list[int], settings: 
         rows = (
             f"--sample is only {count}"
             if count < table.shape[0]
-            else f"{table.name} has only {count} rows"
+            else f"{table.name} has only {counted(count, 'row')}"
         )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
     weights = None if settings.weights is None else job.open(settings.weights)

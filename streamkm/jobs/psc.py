@@ -3,13 +3,13 @@
 from contextlib import closing
 from pathlib import Path
 
-from streamkm.base.errors import StreamkmError
 from streamkm.base.progress import Progress
+from streamkm.base.wording import counted
 from streamkm.comm.launch import connect
 from streamkm.jobs.clustering import cluster
-from streamkm.jobs.draft import check_apart
-from streamkm.jobs.exporting import write_labels_text
-from streamkm.storage.writing.sink import remove
+from streamkm.jobs.derived import make_way
+from streamkm.jobs.export.exporting import write_labels_text
+from streamkm.storage.durable import remove
 
 
 def cluster_as_psc(
@@ -21,9 +21,7 @@ def cluster_as_psc(
     kmeans_threshold: float,
     progress: Progress,
 ) -> None:
-    check_apart(output, [source])
-    if output.exists() and not output.is_file():
-        raise StreamkmError(f"{output} is not an ordinary file. Choose another output.")
+    make_way(output, [source], force=True)
     # A run beside the output holds the checkpoints, so that this command resumes like the others.
     stopover = output.with_name(f".{output.name}.zarr")
     run = cluster(
@@ -42,4 +40,5 @@ def cluster_as_psc(
     with closing(connect()) as ranks, ranks.together():
         ranks.once(lambda: write_labels_text(run, output))
         ranks.once(lambda: remove(stopover))
-    progress.say(f"Done after {run.n_iter + 1} assignments, with a loss of {run.inertia:g}.")
+    assignments = counted(run.n_iter + 1, "assignment")
+    progress.say(f"Done after {assignments}, with a loss of {run.inertia:g}.")

@@ -10,7 +10,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
-from streamkm.jobs.workplace import Output
+from streamkm.jobs.workplace import HeldOutput, Output
 from streamkm.storage.containers import open_container
 
 FEW_ROWS = 1 << 20
@@ -35,6 +35,13 @@ class Run:
         self.converged: bool = found["converged"]
         self.settings: dict[str, Any] = found["settings"]
         self.candidates: list[dict[str, Any]] = list(found["candidates"])
+
+    @classmethod
+    def of_centers(cls, centers: Array, normalization: Normalization) -> Self:
+        """A run with no rows, to predict with."""
+        arrays, attributes = model_parts(centers, normalization)
+        blank = {"inertia": 0.0, "n_iter": 0, "converged": True, "settings": {}, "candidates": []}
+        return cls(HeldOutput(arrays | {"history": np.empty(0)}, attributes | blank))
 
     @cached_property
     def labels(self) -> Array:

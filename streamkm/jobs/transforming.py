@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
 from streamkm.base.options import sort_options
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Cleaning, Resources, Saving
+from streamkm.data.loading import check_width
 from streamkm.data.survey import incomplete_row
 from streamkm.jobs.job import working
 
@@ -31,10 +31,7 @@ def transform(
     cleaning, reading, resources = sort_options(options, Cleaning, Reading, Resources)
     with working(None, [], resources, Saving(), comm, None) as job:
         table, (k, width) = job.open(data, reading), centers.shape
-        if table.shape[1] != width:
-            raise StreamkmError(
-                f"There are {table.shape[1]} columns in {table.name}, and {width} in the centers."
-            )
+        check_width(table, width)
         distances, ruler = np.empty((table.shape[0], k), dtype), _Ruler(centers)
         step = max(VALUES_AT_ONCE // (k + width), LEAST_ROWS)
 

@@ -23,6 +23,19 @@ class Output(Protocol):
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array: ...
 
 
+class HeldOutput:
+    """An `Output` in memory."""
+
+    def __init__(self, arrays: Mapping[str, Array], attributes: dict[str, Any]) -> None:
+        self._arrays, self.names, self.attributes = arrays, list(arrays), attributes
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._arrays[name].shape
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        return self._arrays[name][start:stop]
+
+
 class Filling(Protocol):
     """Arrays that are being written, as by `Writer`."""
 

@@ -6,12 +6,11 @@ A row in hand is padded with zeros to a multiple of eight columns, and so are ce
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy import float32, float64, int32, uint8, uint16
 
 from streamkm.base.arrays import ROW_TYPES, Array
 from streamkm.base.normalization import Normalization
-from streamkm.kernels.compiler import inline, kernel
+from streamkm.kernels.compiler import inline
 from streamkm.kernels.vector import (
     convert,
     deal,
@@ -97,12 +96,12 @@ def read_stored(rows: Rows, row: int, values: Array) -> None:
 @inline
 def read_row(rows: Rows, row: int, values: Array) -> None:
     """The same steps as `Normalization.apply`."""
-    _read_standardized(rows, row, values)
+    read_standardized(rows, row, values)
     _scale_to_unit_length(rows, values)
 
 
 @inline
-def _read_standardized(rows: Rows, row: int, values: Array) -> None:
+def read_standardized(rows: Rows, row: int, values: Array) -> None:
     read_stored(rows, row, values)
     if rows.standard.size:
         means, factors = rows.standard[0], rows.standard[1]
@@ -124,7 +123,7 @@ def read_rows(rows: Rows, first: int, listed: Array, values: Array) -> int:
     """Fill `values` with the leading rows of `listed`, counted from `first`; return how many."""
     count = min(len(values), len(listed))
     for i in range(count):
-        _read_standardized(rows, first + listed[i], values[i])
+        read_standardized(rows, first + listed[i], values[i])
     for i in range(count):
         _scale_to_unit_length(rows, values[i])
     return count
@@ -175,29 +174,3 @@ def squared_distance(values: Array, centers: Array, center: int, width: int) -> 
         difference = load(values, j, 8) - load(centers, start + j, 8)
         partial += difference * difference
     return add_lanes(partial)
-
-
-@kernel
-def add_alignments(rows: Rows, centers: Array, scores: Array, values: Array) -> None:
-    """See `Engine.align`."""
-    width = rows.width
-    for center in range(len(centers)):
-        center_length = math.sqrt(dot(centers[center], centers, center, width))
-        for row in range(rows.length):
-            _read_standardized(rows, row, values)
-            length = math.sqrt(dot(values, values, 0, width))
-            both = length * center_length
-            cosine = abs(dot(values, centers, center, width)) / both if both > 0 else 0.0
-            if cosine > 1 - 1e-6:
-                _scale_to_unit_length(rows, values)
-                cosine = cosine if squared_distance(values, centers, center, width) else np.inf
-            scores[row] += cosine if 0 < length < np.inf else np.inf
-
-
-@kernel
-def add_distances(rows: Array, clusters: Array, probes: Array, totals: Array) -> None:
-    """For each row at `probes`, add up its distances to each cluster's rows, in their order."""
-    for row in range(len(rows)):
-        for i in range(len(probes)):
-            squared = squared_distance(rows[row], rows, probes[i], rows.shape[1])
-            totals[i, clusters[row]] += math.sqrt(squared)

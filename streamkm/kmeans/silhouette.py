@@ -4,7 +4,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.geometry import padded
-from streamkm.kernels.rows import add_distances
+from streamkm.kernels.pairs import add_distances
 
 
 def silhouettes(rows: Array, labels: Array, probes: Array) -> Array:

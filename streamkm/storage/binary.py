@@ -1,20 +1,17 @@
 """The table over any stored array."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamkm.base.arrays import Array, as_rows
-from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns
-from streamkm.base.sizes import MIB
 from streamkm.base.table import Table
-from streamkm.storage.checksums import crc32c
 from streamkm.storage.packing import Packing
-from streamkm.storage.stored import NUMBER_KINDS, Stored, chunk_parts
+from streamkm.storage.stored import NUMBER_KINDS, Stored
 
 Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may read everything.
 
@@ -91,23 +88,3 @@ def check_matrix(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
             f"There are {len(shape)} dimensions in {name}, of shape {tuple(shape)}. "
             "Reshape it to two: rows × columns."
         )
-
-
-def stamp_files(files: Iterable[Path]) -> dict[str, Any]:
-    """A fingerprint of files that are not ours: their size, and when they last changed."""
-    stats = []
-    for file in files:
-        with naming(file, "read"):
-            stat = file.stat()
-        stats.append((stat.st_size, stat.st_mtime_ns))
-    sizes, times = zip(*stats, strict=True)
-    return {"files": len(stats), "bytes": sum(sizes), "mtime_ns": max(times)}
-
-
-def stamp_content(stored: Stored) -> dict[str, Any]:
-    """A fingerprint of values that have no file to go by."""
-    step = stored.piece_rows if stored.decoded else max(4 * MIB // max(stored.row_bytes, 1), 1)
-    checksum = 0
-    for _, start, stop in chunk_parts(0, stored.shape[0], step):
-        checksum = crc32c(stored.read(start, stop), checksum)
-    return {"crc32c": checksum}

@@ -6,10 +6,11 @@ from typing import Any
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.table import Survey
-from streamkm.storage.binary import BinaryTable, check_matrix, stamp_files
+from streamkm.storage.binary import BinaryTable, check_matrix
 from streamkm.storage.containers import Container
 from streamkm.storage.groups import Group, choose_member
 from streamkm.storage.manifest import MANIFEST
+from streamkm.storage.stamps import stamp_files
 
 
 def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,3 +44,12 @@ def sync_file(path: Path | str) -> None:
 def sync_folder(path: Path) -> None:
     """Return once the names in the folder are on the disk."""
     sync_file(path)
+
+
+def remove(path: Path) -> None:
+    """A file, a link or a whole folder, if it is there."""
+    with naming(path, "remove"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)  # NFS keeps a file that is still open.
+        else:
+            path.unlink(missing_ok=True)

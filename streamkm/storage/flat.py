@@ -10,9 +10,10 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
-from streamkm.storage.binary import BinaryTable, check_matrix, stamp_files
+from streamkm.storage.binary import BinaryTable, check_matrix
 from streamkm.storage.byte_ranges import cut_short, map_range, read_range, read_scattered
 from streamkm.storage.extents import Extents
+from streamkm.storage.stamps import stamp_files
 from streamkm.storage.stored import NUMBER_KINDS, Stored
 from streamkm.storage.tiles import decoding
 

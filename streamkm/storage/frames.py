@@ -8,8 +8,9 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns, pick_id_column
-from streamkm.storage.binary import BinaryTable, stamp_content
-from streamkm.storage.memory import InMemory
+from streamkm.storage.binary import BinaryTable
+from streamkm.storage.memory import HeldArray
+from streamkm.storage.stamps import stamp_content
 from streamkm.storage.stored import NUMBER_KINDS, Stored
 
 
@@ -36,7 +37,7 @@ def open_frame(frame: Any, reading: Reading) -> BinaryTable:
     table.resident, table.column_names = True, [names[at] for at in picked]
     ids = _natural_ids(frame.index, columns) if id_column is None else columns[id_column]
     if ids is not None and len(ids):
-        table.name_rows(InMemory(np.array([str(name).encode() for name in ids], np.bytes_)))
+        table.name_rows(HeldArray(np.array([str(name).encode() for name in ids], np.bytes_)))
     return table
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.storage.binary import BinaryTable, check_matrix, stamp_content
+from streamkm.storage.binary import BinaryTable, check_matrix
+from streamkm.storage.stamps import stamp_content
 from streamkm.storage.stored import Stored
 
 
-class InMemory(Stored):
+class HeldArray(Stored):
     def __init__(self, values: Array) -> None:
         super().__init__(values.shape, values.dtype)
         self._values = values
@@ -25,7 +26,7 @@ class ArrayTable(BinaryTable):
 
     def __init__(self, values: Array) -> None:
         check_matrix("the array", values.shape, values.dtype)
-        stored = InMemory(values)
+        stored = HeldArray(values)
         super().__init__(stored, "the array", partial(stamp_content, stored), {})
         self.resident = not _is_mapped(values)
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
-from streamkm.storage.binary import BinaryTable, check_matrix, stamp_content, stamp_files
+from streamkm.storage.binary import BinaryTable, check_matrix
 from streamkm.storage.byte_ranges import should_map
 from streamkm.storage.memory import ArrayTable
+from streamkm.storage.stamps import stamp_content, stamp_files
 from streamkm.storage.stored import Stored
 from streamkm.storage.tiles import Sliced
 

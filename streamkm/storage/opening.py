@@ -18,10 +18,9 @@ from streamkm.storage.datasets import open_dataset
 from streamkm.storage.frames import open_frame
 from streamkm.storage.objects import files_behind, folder_of, is_instance, open_object
 from streamkm.storage.shards import Shards, holds_shards, list_shards
-from streamkm.storage.suffixes import check_exists, is_workplace, unfinished
+from streamkm.storage.suffixes import STDIN, check_exists, is_workplace, unfinished
 from streamkm.storage.zarr_group import is_zarr
 
-STDIN = Path("-")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".loom", ".nc", ".nc4")
 SIGNATURES = {b"\x93NUMPY": ".npy", b"\x89HDF\r\n": ".h5", b"PAR1\x15": ".parquet"}
 

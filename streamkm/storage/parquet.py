@@ -13,10 +13,11 @@ from streamkm.base.arrays import Array, row_type
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.table import Table
+from streamkm.storage.arrow import fixed_width, values_of
+from streamkm.storage.columns import settle_id_width
 from streamkm.storage.parquet_layout import find_layout, item_type
 from streamkm.storage.row_groups import RowGroups, Stream
-from streamkm.storage.text.columns import settle_id_width
-from streamkm.storage.text.spans import fixed_width, values_of
+from streamkm.storage.stamps import stamp_files
 
 
 def open_parquet(path: Path, reading: Reading) -> Table:
@@ -29,10 +30,8 @@ class ParquetTable(Table):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.name, self._groups = str(path), RowGroups(path)
-        status, schema = path.stat(), self._groups.schema
-        stamp = {"size": status.st_size, "mtime_ns": status.st_mtime_ns}
-        self._identity = stamp | {"reading": reading.given()}
-        self._layout = layout = find_layout(self.name, schema, reading)
+        self._identity = stamp_files([path]) | {"reading": reading.given()}
+        self._layout = layout = find_layout(self.name, self._groups.schema, reading)
         self.dtype = self._row_type()
         self._width = self._vector_width() if layout.listed else len(layout.values)
         self.shape = (self._groups.rows, self._width)

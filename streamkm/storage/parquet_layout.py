@@ -7,7 +7,7 @@ from pyarrow import types
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Choice, Reading, pick_columns
-from streamkm.storage.text.columns import assign_roles, is_id_name
+from streamkm.storage.columns import assign_roles, is_id_name
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Writing batches of NumPy records as CSV or Parquet, one column for each field."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
@@ -11,6 +10,7 @@ import pyarrow.csv
 
 from streamkm.base.arrays import Array
 from streamkm.base.workers import Workers
+from streamkm.storage.arrow import as_arrow
 
 # What a spreadsheet would run. Apostrophes in front count too, so that guarding can be undone.
 _FORMULA = r"^'*(?:[ \n]*[=+\-@]|[\t\r])"
@@ -21,7 +21,7 @@ def write_csv(file: BinaryIO, dtype: np.dtype, batches: Iterable[Array], workers
     """Floats get the fewest digits that read back exactly. Returns how many cells were guarded."""
 
     def encode(records: Array) -> tuple[pa.Buffer, int]:
-        batch, guarded = _as_arrow(records), 0
+        batch, guarded = _as_batch(records), 0
         for at, column in enumerate(batch.columns):
             if pa.types.is_string(column.type):
                 column, count = _guard(column)
@@ -43,19 +43,16 @@ def write_parquet(
 ) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    schema = _as_arrow(np.empty(0, dtype)).schema
+    schema = _as_batch(np.empty(0, dtype)).schema
     repeating = [field.name for field in schema if field.type == pa.int32()]
     with ParquetWriter(file, schema, use_dictionary=repeating) as writer:
-        for group in _regrouped(workers.stream(_as_arrow, batches), group_rows):
+        for group in _regrouped(workers.stream(_as_batch, batches), group_rows):
             writer.write_table(pa.Table.from_batches(group))
 
 
 def guard_names(names: Sequence[str]) -> list[str]:
     """Column names as `write_csv` would write them in cells."""
-    return [
-        "'" + name if re.match(_FORMULA, name) and not re.match(_NEGATIVE_NUMBER, name) else name
-        for name in names
-    ]
+    return _guard(as_arrow(np.strings.encode(names, "utf-8")))[0].to_pylist()
 
 
 def _guard(texts: pa.Array) -> tuple[pa.Array, int]:
@@ -78,18 +75,6 @@ def _regrouped(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[list[pa
         yield group
 
 
-def _as_arrow(records: Array) -> pa.RecordBatch:
+def _as_batch(records: Array) -> pa.RecordBatch:
     names = list(records.dtype.names or ())
-    return pa.record_batch([_column(np.ascontiguousarray(records[name])) for name in names], names)
-
-
-def _column(values: Array) -> pa.Array:
-    """Bytes become text, and NaN null. `pa.array` would first import pandas, which is slow."""
-    if values.dtype.kind == "S":
-        lengths, width = np.strings.str_len(values), values.itemsize
-        content = values.view(np.uint8).reshape(-1, width)[np.arange(width) < lengths[:, None]]
-        offsets = np.concatenate([[0], lengths]).cumsum(dtype=np.int32)
-        return pa.StringArray.from_buffers(len(values), *map(pa.py_buffer, (offsets, content)))
-    valid = np.packbits(~np.isnan(values), bitorder="little")
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [*map(pa.py_buffer, (valid, values))])
+    return pa.record_batch([as_arrow(np.ascontiguousarray(records[name])) for name in names], names)

@@ -1,9 +1,10 @@
-"""The names of containers, finished and unfinished."""
+"""Names that mean something: standard input, and containers, finished and unfinished."""
 
 from pathlib import Path
 
 from streamkm.base.errors import StreamkmError
 
+STDIN = Path("-")
 ZARR_SUFFIX = ".zarr"
 CONTAINER_SUFFIXES = (ZARR_SUFFIX, ".h5", ".hdf5")
 PARTIAL_SUFFIX = ".partial"

@@ -88,7 +88,7 @@ try:
             comm.check()
             time.sleep(0.01)
         if comm.rank == 1:
-            comm.barrier()
+            comm.allgather(None)
         raise KeyError("only here")
 except (KeyError, RuntimeError) as error:
     print("only here" in str(error))

@@ -18,6 +18,7 @@ from streamkm.jobs.checkpoints import Checkpoints
 ROWS = blobs(60_000, 12, spread=0.3, dtype="float32")
 SETTINGS = {"init": "orthogonal", "tol": 0, "max_iter": 150}
 FLAGS = ("-k", 40, "--init", "orthogonal", "--tol", 0, "--max-iter", 150, "--json")
+SLOWLY = ("--device", "reference")  # So that a job is still there to be stopped, on any machine.
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +40,12 @@ def saved(folder):
 
 
 def stop_after(words, folder, steps, ranks=1):
-    job = start(*words, "--checkpoint-every", 0, ranks=ranks)
+    job = start(*words, *SLOWLY, "--checkpoint-every", 0, ranks=ranks)
     wait_for(lambda: saved(folder) >= steps, job)
     kill_tree(job)
 
 
-@pytest.mark.parametrize(("steps", "before", "after"), [(5, 1, 2), (60, 3, 1), (80, 2, 4)])
+@pytest.mark.parametrize(("steps", "before", "after"), [(5, 1, 2), (43, 3, 1), (46, 2, 4)])
 def test_a_killed_run_resumes_on_other_ranks(tmp_path, words, whole, steps, before, after):
     stop_after(words, tmp_path, steps, before)
     reached = max(saved(tmp_path) - 41, 0)
@@ -75,7 +76,7 @@ def test_kills_at_random_moments(tmp_path, words, whole, seed):
     [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGUSR1, 1), (signal.SIGUSR1, 2)],
 )
 def test_a_signal_stops_with_a_checkpoint(tmp_path, words, whole, number, ranks):
-    job = start(*words, "--checkpoint-every", 1000, ranks=ranks)
+    job = start(*words, *SLOWLY, "--checkpoint-every", 1000, ranks=ranks)
     assert any("loss" in line for line in job.stderr)
     job.send_signal(number)
     _, rest = job.communicate(timeout=60)
@@ -88,7 +89,7 @@ def test_a_signal_stops_with_a_checkpoint(tmp_path, words, whole, number, ranks)
 
 
 def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, words, whole):
-    stop_after(words, tmp_path, 50)
+    stop_after(words, tmp_path, 44)
     reached = saved(tmp_path) - 41
     files = (tmp_path / "run.h5.partial").glob("checkpoint-*.npz")
     newest = max(files, key=lambda file: file.stat().st_size)
@@ -99,7 +100,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, words, whole):
 
 
 def test_other_work_is_never_resumed_onto(tmp_path, words):
-    stop_after(words, tmp_path, 50)
+    stop_after(words, tmp_path, 44)
     with pytest.raises(
         streamkm.StreamkmError, match=r"-k was 40, and is 41; --seed was 0, and is 1"
     ):
@@ -107,7 +108,7 @@ def test_other_work_is_never_resumed_onto(tmp_path, words):
     np.save("rows.npy", ROWS + 1)
     with pytest.raises(streamkm.StreamkmError, match="the input has changed"):
         streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
-    assert saved(tmp_path) >= 50
+    assert saved(tmp_path) >= 44
     forced = streamkm.cluster("rows.npy", 40, "run.h5", force=True, **SETTINGS)
     assert forced.resumed_from is None
 
@@ -115,7 +116,7 @@ def test_other_work_is_never_resumed_onto(tmp_path, words):
 def test_force_keeps_the_old_result_until_the_new_one_is_complete(tmp_path, words, whole):
     old = streamkm.cluster("rows.npy", 2, "run.h5")
     old_labels = old.labels
-    stop_after((*words, "--force"), tmp_path, 50)
+    stop_after((*words, "--force"), tmp_path, 44)
     assert (streamkm.load("run.h5").labels == old_labels).all()
     resumed = streamkm.cluster("rows.npy", 40, "run.h5", force=True, **SETTINGS)
     assert resumed.resumed_from > 0
@@ -123,7 +124,7 @@ def test_force_keeps_the_old_result_until_the_new_one_is_complete(tmp_path, word
 
 
 def test_a_second_job_is_refused_and_an_ousted_one_commits_nothing(tmp_path, words):
-    job = start(*words, "--checkpoint-every", 0)
+    job = start(*words, *SLOWLY, "--checkpoint-every", 0)
     wait_for(lambda: saved(tmp_path) > 0, job)
     job.send_signal(signal.SIGSTOP)
     try:

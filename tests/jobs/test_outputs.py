@@ -141,7 +141,7 @@ def test_predict_uses_the_run_s_normalization():
     assert (found.top_labels == table.argsort(axis=1)[:, :3]).all()
     np.testing.assert_allclose(found.top_distances**2, np.sort(table)[:, :3])
     assert found.inertia == pytest.approx(table.min(axis=1).sum())
-    with pytest.raises(StreamkmError, match="3 columns in the array, and 4"):
+    with pytest.raises(StreamkmError, match="have 4 columns, and the array has 3"):
         run.predict(other[:, :3])
     with pytest.raises(StreamkmError, match="Row 1 .*--missing skip"):
         run.predict([[0] * 4, [np.nan] * 4])

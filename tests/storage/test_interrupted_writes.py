@@ -44,7 +44,7 @@ comm = connect()
 ON_RANKS = """
 with comm.together():
     writers = [begin(Path(name), comm) for name in sys.argv[2:]]
-    comm.barrier()
+    comm.allgather(None)
     if sys.argv[1] == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     for writer in writers:

@@ -59,7 +59,8 @@ COMMANDS = {
     + (
         "import matplotlib.pyplot as plt; from sklearn import decomposition, metrics; "
         "few = table.sample(min(3000, len(table))); rows = np.load('rows.npy')[few.index]; "
-        "_, axes = plt.subplots(4); axes[0].plot(run['history']); axes[1].plot(run['sizes']); "
+        "_, axes = plt.subplots(4); axes[0].plot(run['history'][:]); "
+        "axes[1].plot(run['sizes'][:]); "
         "axes[2].scatter(*decomposition.PCA(2).fit_transform(rows).T, c=few.labels); "
         "axes[3].hist(metrics.silhouette_samples(rows, few.labels)); plt.savefig('theirs.svg'); "
         "table.groupby('labels').distances.agg(['idxmin', 'idxmax']).to_html('theirs.html')"

@@ -14,7 +14,8 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from streamkm.base.arrays import Array
-from streamkm.jobs.report.markup import number, printable
+from streamkm.base.wording import printable
+from streamkm.jobs.report.markup import number
 from streamkm.jobs.report.projection import Projection
 from streamkm.jobs.report.separation import Separation
 

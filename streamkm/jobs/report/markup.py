@@ -2,6 +2,8 @@
 
 from xml.etree.ElementTree import Element
 
+from streamkm.base.wording import printable
+
 
 def tag(name: str, /, *content: Element | str, **attributes: str) -> Element:
     """`class_` stands for class, and `http_equiv` for http-equiv."""
@@ -15,13 +17,6 @@ def tag(name: str, /, *content: Element | str, **attributes: str) -> Element:
         else:
             element.text = (element.text or "") + printable(part)
     return element
-
-
-def printable(text: str) -> str:
-    """Control characters would break an SVG, or reorder the text around them."""
-    if text.isprintable():
-        return text
-    return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in text)
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree.ElementTree import Element, ElementTree
 
+from streamkm.base.wording import counted
 from streamkm.jobs.report import charts, tables
 from streamkm.jobs.report.census import Census
 from streamkm.jobs.report.markup import number, tag
@@ -79,8 +80,7 @@ def _origin(run: Run) -> str:
     if run.output.attributes.get("predicted"):
         return f"{rows}, labelled with the centers of another run."
     end = "converged after" if run.converged else "stopped, before converging, after"
-    iterations = f"{run.n_iter:,} iteration{'s' * (run.n_iter != 1)}"
-    return f"{rows}, clustered by k-means, which {end} {iterations}."
+    return f"{rows}, clustered by k-means, which {end} {counted(run.n_iter, 'iteration')}."
 
 
 def _headlines(found: Findings) -> dict[str, str]:

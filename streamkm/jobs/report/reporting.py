@@ -12,7 +12,7 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources, Saving
-from streamkm.jobs.derived import make_way, sources_of
+from streamkm.jobs.derived import files_of, make_way, sources_of
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.report.census import Census, take_census
 from streamkm.jobs.report.projection import project
@@ -63,7 +63,7 @@ def report(
 
     with working(None, [], resources, Saving(), comm, progress) as job:
         runtime, sample = job.runtime, None
-        runtime.comm.once(lambda: make_way(path, run, force, input_paths(data)))
+        runtime.comm.once(lambda: make_way(path, files_of(run) + input_paths(data), force))
         census = runtime.comm.once(lambda: take_census(run, runtime))
         try:
             sample = sample_of(_recorded_input(run) if data is None else data)

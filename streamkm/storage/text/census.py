@@ -83,7 +83,7 @@ def _count_all(file: TextFile, dialect: Dialect, offsets: range, runtime: Runtim
 
     share = runtime.comm.share(len(offsets))
     own = offsets[share.start : share.stop]
-    runtime.progress.begin("Counting rows", max(min(own.stop, file.size) - own.start, 0), "bytes")
+    runtime.progress.begin("counting rows", max(min(own.stop, file.size) - own.start, 0), "bytes")
     counted = runtime.comm.allgather(runtime.workers.map(count, own))
     return [piece for pieces in counted for piece in pieces]
 

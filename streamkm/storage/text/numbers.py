@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkm.base.arrays import Array
-from streamkm.storage.text.spans import Spans, among, matches, values_of
+from streamkm.storage.arrow import values_of
+from streamkm.storage.text.spans import Spans, among, matches
 
 # Patterns over UTF-8 bytes.
 MINUS = r"\xe2\x88\x92"

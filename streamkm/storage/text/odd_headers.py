@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamkm.storage.columns import is_id_name
 from streamkm.storage.text.cells import BLANK, were_quoted
-from streamkm.storage.text.columns import is_id_name
 from streamkm.storage.text.faults import Fault, quote
 from streamkm.storage.text.kinds import Kind
 from streamkm.storage.text.sample import Sample

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamkm.base.arrays import Array
+from streamkm.base.wording import counted
+from streamkm.storage.arrow import fixed_width
 from streamkm.storage.text.cells import (
     BLANK,
     Cells,
@@ -19,7 +21,7 @@ from streamkm.storage.text.faults import Fault, quote
 from streamkm.storage.text.kinds import Kind, classify
 from streamkm.storage.text.lines import LF, Lines
 from streamkm.storage.text.numbers import NotANumber
-from streamkm.storage.text.spans import Spans, among, fixed_width, skip
+from streamkm.storage.text.spans import Spans, among, skip
 
 COMMENT_MARKS = b"#%"
 _SPREADSHEET_ERROR = r"(?s)#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?).*"
@@ -58,8 +60,8 @@ def split_rows(rows: Lines, dialect: Dialect) -> Cells:
         remedy = "Mend the line, or see --separator and --skip-lines."
         if text.count('"') % 2 and dialect.separator != BLANK:
             remedy = "Close the quote, or take the line break out of its cell."
-        problem = f"{quote(text)} has {count} cells, but the rows have {dialect.width}. {remedy}"
-        raise Fault(problem, rows.numbers[row], min(count, dialect.width))
+        problem = f"{quote(text)} has {counted(count, 'cell')}, but the rows have {dialect.width}."
+        raise Fault(f"{problem} {remedy}", rows.numbers[row], min(count, dialect.width))
     return cells
 
 

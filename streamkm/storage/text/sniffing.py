@@ -6,8 +6,8 @@ import numpy as np
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
+from streamkm.storage.columns import assign_roles, is_id_name
 from streamkm.storage.text.cells import BLANK
-from streamkm.storage.text.columns import assign_roles, is_id_name
 from streamkm.storage.text.dialect import SEPARATORS, Dialect
 from streamkm.storage.text.faults import Fault, quote
 from streamkm.storage.text.libsvm import is_libsvm

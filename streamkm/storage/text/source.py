@@ -18,10 +18,11 @@ import pyarrow as pa
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import KIB, MIB
+from streamkm.storage.stamps import stamp_files
+from streamkm.storage.suffixes import STDIN
 from streamkm.storage.text.folds import has_folds, unfold
 from streamkm.storage.text.lines import MAX_LINE, TOO_LONG
 
-STANDARD_INPUT = Path("-")
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _PLAIN_ENCODINGS = ("ascii", "utf-8", "utf-8-sig")
 # A few names among numbers are too little to tell one legacy code page from another.
@@ -41,7 +42,7 @@ def prepare(
     path: Path, encoding: str | None, runtime: Runtime, spool: Callable[[], Path]
 ) -> Source:
     """The file itself if it is plain; else a copy that the first rank makes. Collective."""
-    name = "standard input" if path == STANDARD_INPUT else str(path)
+    name = "standard input" if path == STDIN else str(path)
     source = runtime.comm.once(lambda: _in_place(name, path, encoding))
     if source is None:
         folder = spool()
@@ -60,7 +61,7 @@ def _in_place(name: str, path: Path, encoding: str | None) -> Source | None:
         if compression:
             return None
         plain = _encoding(name, stream.read(_ENCODING_SAMPLE), encoding) in _PLAIN_ENCODINGS
-        return Source(name, path.absolute(), _stamp(path), {}) if plain else None
+        return Source(name, path.absolute(), stamp_files([path]), {}) if plain else None
 
 
 def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: Runtime) -> Source:
@@ -72,7 +73,9 @@ def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: R
         if encoding not in _PLAIN_ENCODINGS:
             blocks, facts["encoding"] = _recode(name, blocks, encoding), encoding
         copy = _write_copy(name, blocks, folder, runtime)
-        return Source(name, copy, _checksum(copy) if _is_stream(path) else _stamp(path), facts)
+        return Source(
+            name, copy, _checksum(copy) if _is_stream(path) else stamp_files([path]), facts
+        )
 
 
 def _is_folded(source: Source) -> bool:
@@ -88,7 +91,7 @@ def _unfolded(source: Source, folder: Path, runtime: Runtime) -> Source:
 
 
 def _write_copy(name: str, blocks: Iterator[bytes], folder: Path, runtime: Runtime) -> Path:
-    runtime.progress.begin(f"Copying {name}", unit="bytes")
+    runtime.progress.begin(f"copying {name}", unit="bytes")
     with naming(folder, "write in"):
         descriptor, copy = tempfile.mkstemp(".txt", dir=folder.absolute())
     # Unbuffered, so that closing has nothing left to fail at and blame on the input.
@@ -113,21 +116,14 @@ def _checksum(path: Path) -> dict[str, Any]:
 
 
 def _is_stream(path: Path) -> bool:
-    return path == STANDARD_INPUT or path.is_fifo() or path.is_char_device()
-
-
-def _stamp(path: Path) -> dict[str, Any]:
-    status = path.stat()
-    return {"size": status.st_size, "mtime_ns": status.st_mtime_ns}
+    return path == STDIN or path.is_fifo() or path.is_char_device()
 
 
 @contextmanager
 def _opened(name: str, path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
     """The input's bytes, unpacked, and the name of its compression."""
     with naming(name, "read"), ExitStack() as stack:
-        file: Any = (
-            sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-        )
+        file: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         start = file.peek(4)
         found = [kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic)]
         if found:

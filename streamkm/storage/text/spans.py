@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import DTypeLike
 
 from streamkm.base.arrays import Array
+from streamkm.storage.arrow import values_of
 
 _STEPS = 16
 
@@ -62,22 +62,6 @@ def matches(strings: pa.Array, pattern: str) -> Array:
     """Which strings fit the pattern as a whole. It sees bytes, so write UTF-8 as escapes."""
     found = pc.match_substring_regex(strings, f"^(?:{pattern})$").cast(pa.uint8())
     return values_of(found, bool)
-
-
-def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
-    """A view of an Arrow array's values, nulls or not. Arrow's own conversions import pandas."""
-    values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
-    return values[array.offset :]
-
-
-def fixed_width(strings: pa.Array) -> Array:
-    """Arrow's strings, of which none is null, as NumPy's bytes."""
-    _, offsets, data = strings.buffers()
-    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
-    lengths, characters = np.diff(offsets), np.frombuffer(data or b"", np.uint8)
-    grid = np.zeros((len(strings), width := lengths.max(initial=1)), np.uint8)
-    grid[np.arange(width) < lengths[:, None]] = characters[offsets[0] : offsets[-1]]
-    return grid.view(f"S{width}").ravel()
 
 
 def among(data: Array, members: bytes) -> Array:

@@ -13,8 +13,8 @@ from streamkm.base.arrays import Array
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.runtime import Runtime
 from streamkm.base.table import Table
+from streamkm.storage.columns import settle_id_width
 from streamkm.storage.text.census import Census, Piece, take_census
-from streamkm.storage.text.columns import settle_id_width
 from streamkm.storage.text.faults import Fault
 from streamkm.storage.text.libsvm import parse_entries
 from streamkm.storage.text.lines import Lines
@@ -86,9 +86,13 @@ class TextTable(Table):
     def read_ids(self, start: int, stop: int) -> Array:
         if not self.id_width:
             return super().read_ids(start, stop)
-        if (start, stop) not in getattr(self._last_read, "ids", ()):
-            self.read(start, stop)
-        return self._last_read.ids[start, stop]
+        if (start, stop) in getattr(self._last_read, "ids", ()):
+            return self._last_read.ids[start, stop]
+        ids = [np.empty(0, f"S{self.id_width}")]
+        for piece, wanted in self._parts(start, stop):
+            with self._rows(piece, wanted) as rows:
+                ids.append(parse_ids(rows, split_rows(rows, self._dialect), self._dialect))
+        return np.concatenate(ids)
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Piece, slice]]:
         """The pieces that hold these rows, and which of their own rows those are."""

@@ -17,8 +17,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.storage.checksums import crc32c
-from streamkm.storage.durable import sync_file, sync_folder, write_atomically
-from streamkm.storage.writing.sink import remove
+from streamkm.storage.durable import remove, sync_file, sync_folder, write_atomically
 from streamkm.storage.writing.specs import ArraySpec
 
 UNWRITTEN = -1  # In place of a chunk's checksum.

@@ -1,13 +1,11 @@
 """What a format has to provide to the writer."""
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from streamkm.base.arrays import Array
-from streamkm.base.errors import naming
 from streamkm.storage.writing.specs import ArraySpec
 
 
@@ -42,11 +40,3 @@ class Sink(ABC):
     @abstractmethod
     def seal(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
         """Add the last arrays and the attributes, and make all of it durable."""
-
-
-def remove(path: Path) -> None:
-    with naming(path, "remove"):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)

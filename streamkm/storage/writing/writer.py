@@ -12,13 +12,13 @@ from streamkm.base.arrays import Array
 from streamkm.base.comm import Comm
 from streamkm.base.errors import naming
 from streamkm.storage.checksums import check_rows, crc32c
-from streamkm.storage.durable import sync_folder
+from streamkm.storage.durable import remove, sync_folder
 from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST
 from streamkm.storage.stored import chunk_parts
 from streamkm.storage.suffixes import ZARR_SUFFIX, check_suffix
 from streamkm.storage.tiles import decoding
 from streamkm.storage.writing.journal import UNWRITTEN, Journal
-from streamkm.storage.writing.sink import Sink, remove
+from streamkm.storage.writing.sink import Sink
 from streamkm.storage.writing.specs import ArraySpec
 from streamkm.storage.writing.zarr_sink import ZarrSink
 

@@ -8,9 +8,9 @@ from typing import Any
 from streamkm.base.arrays import Array
 from streamkm.base.errors import naming
 from streamkm.storage.byte_ranges import write_range
-from streamkm.storage.durable import sync_file, sync_folder, write_atomically
+from streamkm.storage.durable import remove, sync_file, sync_folder, write_atomically
 from streamkm.storage.manifest import UNFINISHED
-from streamkm.storage.writing.sink import Sink, remove
+from streamkm.storage.writing.sink import Sink
 from streamkm.storage.writing.specs import ArraySpec
 from streamkm.storage.zarr_group import BYTES_TYPE, unzstd
 

@@ -1,0 +1,1 @@
+"""`export`: a run's labels or centers, in a file that other programs read."""
