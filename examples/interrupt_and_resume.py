@@ -23,7 +23,7 @@ K, ITERATIONS = 100, 200
 folder = Path(sys.argv[1])
 store, output = folder / "rows.h5", folder / "run.h5"
 # Rows without clusters in them keep k-means busy for many iterations.
-streamkm.convert(np.random.default_rng(0).random((200_000, 16), "float32"), store)
+streamkm.convert(np.random.default_rng(0).random((100_000, 16), "float32"), store)
 
 
 def start(ranks):
