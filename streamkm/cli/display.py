@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -30,11 +29,10 @@ class Display(Warnings):
         self._in_terminal, self._ranks = _has_terminal(), launched()[1]
         self._lock = threading.Lock()
         self._bar: tqdm | None = None
-        self._logged = time.monotonic()
 
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
-        self.close()
         columns, lines = shutil.get_terminal_size() if self._in_terminal else (200, 24)
+        self.close()
         self._pass = total and total * self._ranks
         self._bar = tqdm(
             desc=stage,
@@ -43,7 +41,7 @@ class Display(Warnings):
             unit_scale=True,
             leave=False,
             miniters=0,
-            ncols=min(columns - 1, 110),
+            ncols=min(columns - 3, 110),  # With room for the ^C that a terminal adds.
             nrows=lines,
             delay=0 if self._in_terminal else float("inf"),  # A log gets lines instead.
             bar_format=self._format(total),
@@ -55,7 +53,15 @@ class Display(Warnings):
                 count = self._bar.n + amount * self._ranks
                 self._bar.total = self._bar.total and max(self._bar.total, count)
                 self._bar.update(count - self._bar.n)
-                self._log()
+
+    def keep_time(self, done: threading.Event) -> None:
+        """Show that the job is alive, also in a stage that has nothing to count."""
+        while not done.wait(1 if self._in_terminal else LOG_SECONDS):
+            with self._lock:
+                if self._bar is not None and self._in_terminal:
+                    self._bar.refresh()
+                elif self._bar is not None:
+                    _line(str(self._bar))
 
     def iterated(self, iteration: int, loss: float, remaining: int) -> None:
         if self._bar is not None:
@@ -63,7 +69,8 @@ class Display(Warnings):
             self._bar.total = self._bar.n + remaining * (self._pass or 0)
             self._bar.set_description_str(f"iteration {iteration}", refresh=False)
             self._bar.set_postfix_str(f"loss {loss:.7g}", refresh=False)
-            self._log(now=first)
+            if first and not self._in_terminal:
+                _line(str(self._bar))
 
     def say(self, message: str) -> None:
         if self._in_terminal:
@@ -75,9 +82,10 @@ class Display(Warnings):
         self.say(f"Warning: {message}")
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        self._bar = None
+        with self._lock:
+            if self._bar is not None:
+                self._bar.close()
+            self._bar = None
 
     def _format(self, total: int | None) -> str:
         if not total:
@@ -85,26 +93,23 @@ class Display(Warnings):
         bar = "|{bar}|" if self._in_terminal else ","
         return "{desc}: {percentage:.0f}%" + bar + " {rate_noinv_fmt}{postfix}, {remaining} left"
 
-    def _log(self, now: bool = False) -> None:
-        if not self._in_terminal and (now or time.monotonic() > self._logged + LOG_SECONDS):
-            self._logged = time.monotonic()
-            _line(str(self._bar))
-
 
 @contextmanager
 def showing(quiet: bool) -> Iterator[Progress]:
     if quiet:
         yield Warnings()
         return
-    display = Display()
+    display, done = Display(), threading.Event()
+    threading.Thread(target=display.keep_time, args=[done], daemon=True).start()
     try:
         yield display
     finally:
+        done.set()
         display.close()
 
 
 def _line(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    sys.stderr.write(f"{text}\n")  # In one piece, since two threads write.
 
 
 def _has_terminal() -> bool:

@@ -22,15 +22,15 @@ def _show_run(run: "streamkm.Run", as_json: bool) -> None:
 
 
 @click.command()
-@options.inputs
-@click.argument("store", type=PATH)
+@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="INPUT... STORE")
 @flags_of(Storing, Reading, Resources, Saving)
 @options.as_json
 @options.quiet
-def convert(
-    inputs: tuple[Path, ...], store: Path, as_json: bool, quiet: bool, **flags: Any
-) -> None:
+def convert(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -> None:
     """Write rows to a STORE (.zarr or .h5), which is quick to read again and again."""
+    *inputs, store = paths
+    if not inputs:
+        raise click.UsageError(f"Name the store to write as well, as in: {store} rows.zarr")
     with showing(quiet) as progress:
         done = streamkm.convert(inputs, store, progress=progress, **flags)
     rows, columns = done.shape

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from streamkm.base.settings import Settings
+from streamkm.base.wording import counted
 from streamkm.data.dataset import Dataset
 from streamkm.jobs.checkpoints import Checkpoint, Checkpoints
 from streamkm.jobs.job import Job
@@ -11,6 +12,8 @@ from streamkm.jobs.workplace import Output
 from streamkm.kmeans.lloyd import Rule, iterate
 from streamkm.kmeans.start import initialize
 from streamkm.kmeans.state import Outcome, State
+
+USUAL_ITERATIONS = 20
 
 
 class Fitting:
@@ -26,8 +29,11 @@ class Fitting:
             self.latest = Checkpoint.restore(centers, history, earlier.attributes)
         self._saved = self.latest
         self.resumed_from = self.latest.state.iteration if self.latest else None
-        if self.latest:
+        if self.latest and self.latest.started:
             job.runtime.progress.say(f"Resuming from iteration {self.resumed_from}.")
+        elif self.latest:
+            chosen = counted(len(self.latest.state.centers), "starting center")
+            job.runtime.progress.say(f"Resuming with {chosen}.")
 
     def start(self, data: Dataset, ks: list[int], settings: Settings) -> Checkpoint:
         """Choose the starting centers, or what is left of them."""
@@ -64,6 +70,8 @@ class Fitting:
 def _iterations_left(state: State, rule: Rule) -> int:
     """A guess: the loss's fall tends to shrink with the square of the iteration."""
     most = rule.max_iter - state.iteration
-    if state.fall is None or not (enough := rule.tol * state.history[-1]):
+    if not (enough := rule.tol * state.history[-1]):
         return most
+    if state.fall is None:
+        return min(most, USUAL_ITERATIONS)
     return math.ceil(min(max(state.iteration * (math.sqrt(abs(state.fall) / enough) - 1), 0), most))

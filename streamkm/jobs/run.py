@@ -11,7 +11,7 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
 from streamkm.jobs.workplace import HeldOutput, Output
-from streamkm.storage.containers import open_container
+from streamkm.storage.containers import RUN_COMES_FIRST, open_container
 
 FEW_ROWS = 1 << 20
 
@@ -139,7 +139,7 @@ def load(run: Any) -> Run:
         return run
     container = open_container(Path(run))
     if container.attributes.get("kind") != "run":
-        raise StreamkmError(f"{run} is a store, not a run. Give the output of `streamkm cluster`.")
+        raise StreamkmError(f"{run} is a store, not a run. {RUN_COMES_FIRST}")
     return Run(container, Path(run))
 
 

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from streamkm.base.errors import naming
 from streamkm.base.progress import Progress
 from streamkm.base.runtime import INTERPRETER, Runtime
 from streamkm.base.settings import Resources
@@ -28,6 +29,11 @@ def running(
         fair_share = min(len(cores) / rivals, core_quota() / ranks.node_size)
         threads = resources.threads or max(int(fair_share), 1)
 
+        scratch = Path(resources.scratch) if resources.scratch else None
+        if scratch:  # Now, and not when it is first needed, which may be hours from here.
+            with naming(scratch, "create the scratch folder"):
+                scratch.mkdir(parents=True, exist_ok=True)
+
         given = resources.memory
         node_budget = available_memory() * 9 // 10 if given is None else parse_size(given)
         # One figure for all ranks, so that they make the same plans.
@@ -39,6 +45,6 @@ def running(
                 progress=progress if progress and ranks.rank == 0 else Progress(),
                 budget=budget,
                 memory=max(budget - INTERPRETER, min(budget, LEAST_MEMORY)),
-                scratch=Path(resources.scratch) if resources.scratch else None,
+                scratch=scratch,
                 io=resources.io,
             )

@@ -16,6 +16,7 @@ from streamkm.storage.writing.writer import Writer
 from streamkm.storage.zarr_group import ZarrGroup, is_zarr
 
 __all__ = [
+    "RUN_COMES_FIRST",
     "ArraySpec",
     "Container",
     "Writer",
@@ -25,6 +26,8 @@ __all__ = [
     "open_container",
     "open_group",
 ]
+
+RUN_COMES_FIRST = "Give the output of `streamkm cluster` first."
 
 
 class Container:
@@ -80,7 +83,7 @@ def open_container(path: Path) -> Container:
     check_exists(path)
     group = open_group(path)
     if group is None or MANIFEST not in group.attributes:
-        raise StreamkmError(f"{path} is not a store or run that streamkm wrote.")
+        raise StreamkmError(f"{path} is not a store or run that streamkm wrote. {RUN_COMES_FIRST}")
     return Container(group)
 
 

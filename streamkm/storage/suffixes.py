@@ -1,5 +1,6 @@
 """Names that mean something: standard input, and containers, finished and unfinished."""
 
+from difflib import get_close_matches
 from pathlib import Path
 
 from streamkm.base.errors import StreamkmError
@@ -12,9 +13,10 @@ PARTIAL_SUFFIX = ".partial"
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() not in CONTAINER_SUFFIXES:
+        hint = "`streamkm export` turns a run into other files."
         raise StreamkmError(
-            f"Cannot tell the format of {path}. End its name in .zarr for Zarr, "
-            "or in .h5 or .hdf5 for HDF5."
+            f"Cannot tell the format of the output {path}. End its name in .zarr, .h5 or .hdf5.\n"
+            + ("If it is the input, it comes first." if path.exists() else hint)
         )
 
 
@@ -29,7 +31,11 @@ def check_exists(path: Path) -> None:
     if not path.exists():
         if Path(f"{path}{PARTIAL_SUFFIX}").is_dir():
             raise unfinished(path)
-        raise StreamkmError(f"{path} does not exist.")
+        alike = get_close_matches(
+            path.name, [other.name for other in path.parent.glob("*")], 1, 0.8
+        )
+        remedy = f"Did you mean {path.with_name(alike[0])}?" if alike else "Check the path."
+        raise StreamkmError(f"{path} does not exist. {remedy}")
 
 
 def unfinished(path: Path) -> StreamkmError:

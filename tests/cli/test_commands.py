@@ -73,9 +73,12 @@ def test_a_terminal_gets_a_bar(ranks):
     [
         ("cluster rows.txt -k 3 -o run.h5 --max-itr 3", "--max-iter"),
         ("cluster rows.txt -k three -o run.h5", "a list like 8,16,32"),
-        ("cluster row.txt -k 3 -o run.h5", "row.txt does not exist"),
-        ("convert rows.zarr rows.txt", "End its name in .zarr"),
-        ("predict rows.txt rows.txt -o run.h5", "not a store or run"),
+        ("cluster row.txt -k 3 -o run.h5", "Did you mean rows.txt?"),
+        ("convert rows.zarr rows.txt", "If it is the input, it comes first"),
+        ("convert rows.txt", "Name the store"),
+        ("cluster rows.txt -k 3 -o labels.csv", "streamkm export"),
+        ("cluster rows.txt -k 3 -o run.h5 --scratch rows.txt", "the scratch folder"),
+        ("predict rows.txt rows.txt -o run.h5", "`streamkm cluster` first"),
         ("psc --num_clusters 2 --input rows.txt --output rows.txt", "is the input"),
     ],
 )
@@ -93,3 +96,19 @@ def test_a_mistake_is_printed_once_for_all_ranks():
 def test_help_waits_for_no_heavy_library():
     source = "import sys, streamkm.cli.main; print({'numpy', 'numba', 'tqdm'} & set(sys.modules))"
     assert script(source).stdout.strip() == "set()"
+
+
+def test_a_stage_with_nothing_to_count_still_shows_its_clock():
+    source = """
+import sys
+from streamkm.cli import display
+
+display.LOG_SECONDS = 0.01
+with display.showing(quiet=False) as progress:
+    progress.begin("searching")
+    sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([BIN / "python", "-c", source], **pipes) as job:
+        assert "searching: 00:01\n" in job.stderr
+        job.communicate()

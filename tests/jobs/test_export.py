@@ -143,7 +143,7 @@ def test_other_files_are_safe(run, tmp_path):
         ("out.xlsx", {}, "Cannot tell the format"),
         ("out.txt", {"by_cluster": True}, "write .csv or .parquet"),
         ("out.csv", {"by_cluster": True, "centers": True}, "Choose one"),
-        ("out.csv", {"by_cluster": True, "memory": "1M", "scratch": "absent"}, "--scratch"),
+        ("out.csv", {"by_cluster": True, "scratch": "/dev/null/scratch"}, "scratch folder"),
     ],
 )
 def test_impossible_requests_leave_nothing(run, tmp_path, name, options, message):
