@@ -91,7 +91,7 @@ class KMeans(
         weights, factor = _split_weights(sample_weight)
         seed = self._agreed(_seed_from(self.random_state))
         shared = ("max_iter", "tol", "normalize", "spherical", "sample", "device")
-        options = self._options(*shared)
+        options = self._options(X, *shared)
         options.update(seed=seed, weights=weights, progress=_Messages(self.verbose))
         options |= {} if self.comm is None else {"comm": self.comm}
         runs = (cluster(X, self.n_clusters, **start, **options) for start in self._starts(X, seed))
@@ -101,6 +101,8 @@ class KMeans(
         self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
         self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
         self.n_features_in_ = run.centers.shape[1]
+        if names := run.output.attributes.get("column_names"):
+            self.feature_names_in_ = np.array(names, object)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -117,9 +119,9 @@ class KMeans(
 
     def transform(self, X: Any) -> Array:
         """(n, k) the distance from each row to each center."""
-        centers, X = self._centers(), self._checked(X)
+        model, X = self._model(), self._checked(X)
         with _thread_pools().limit(limits=1, user_api="blas"):  # The job has threads of its own.
-            return transform(centers, self._normalization, X, _float_type(X), **self._options())
+            return transform(model, X, _float_type(X), **self._options(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negated, weighted sum of squared distances to the nearest centers."""
@@ -150,12 +152,13 @@ class KMeans(
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _options(self, *names: str) -> dict[str, Any]:
+    def _options(self, X: Any, *names: str) -> dict[str, Any]:
         """Those of every job, and the named ones."""
         names += ("missing", "memory", "threads", "scratch")
         own = {name: getattr(self, name) for name in names}
+        own |= self.reading if self.reading and _is_streamed(X) else {}
         # Left to itself, a job would join all the ranks that a launcher has started.
-        return {**(self.reading or {}), **own, "comm": SerialComm() if launched()[1] > 1 else None}
+        return {**own, "comm": SerialComm() if launched()[1] > 1 else None}
 
     def _agreed(self, value: Any) -> Any:
         return value if self.comm is None else self.comm.bcast(value)
@@ -197,9 +200,12 @@ class KMeans(
         given = np.ascontiguousarray(shown, np.float64)
         return given if scaling.unit_length else scaling.apply(given)
 
+    def _model(self) -> Run:
+        names = list(getattr(self, "feature_names_in_", ()))
+        return Run.of_centers(self._centers(), self._normalization, names)
+
     def _label(self, X: Any) -> Run:
-        model = Run.of_centers(self._centers(), self._normalization)
-        return predict(model, self._checked(X), **self._options("device"))
+        return predict(self._model(), self._checked(X), **self._options(X, "device"))
 
 
 class _Messages(Progress):

@@ -195,3 +195,16 @@ assert pickle.loads(pickle.dumps(model)).comm is None
 
 def test_ranks_work_together_only_when_given_a_communicator():
     script(ON_TWO_RANKS, ranks=2)
+
+
+def test_the_columns_of_a_file_are_held_to_those_that_were_fitted(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=[*"abc"])
+    frame.to_csv(tmp_path / "abc.csv", index=False)
+    frame[[*"cba"]].to_csv(tmp_path / "cba.csv", index=False)
+    for fitted in (frame, tmp_path / "abc.csv"):
+        model = KMeans(3).fit(fitted)
+        for method in (model.predict, model.transform):
+            with pytest.raises(ValueError, match="another order"):
+                method(tmp_path / "cba.csv")
+    model = KMeans(3, reading={"columns": "a,b"}).fit(tmp_path / "abc.csv")
+    assert (model.predict(frame[[*"ab"]]) == model.labels_).all()

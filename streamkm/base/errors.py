@@ -20,7 +20,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def weightless() -> StreamkmError:
-    return StreamkmError("No complete row has any weight. Give some a weight above 0.")
+    return StreamkmError("No complete row has any weight. Give some a weight, or raise --sample.")
 
 
 @contextmanager

@@ -25,6 +25,10 @@ class Normalization:
             return np.empty((2, 0))
         return padded(np.stack([self.mean, 1.0 / self.scale]))
 
+    def equals(self, other: "Normalization") -> bool:
+        same_columns = np.array_equal(self.padded_columns, other.padded_columns)
+        return same_columns and self.unit_length == other.unit_length
+
     def apply(self, stored: Array) -> Array:
         rows = stored.astype(np.float64)
         with np.errstate(invalid="ignore"):  # Incomplete rows stay incomplete.

@@ -33,12 +33,6 @@ def memory_for_centers(k: int, width: int, runtime: Runtime) -> int:
     return needed
 
 
-def check_width(table: Table, width: int) -> None:
-    if table.shape[1] != width:
-        found = counted(table.shape[1], "column")
-        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
-
-
 def survey_of(
     blocks: Blocks, count: int, row_number: Callable[[int], int], moments: bool, runtime: Runtime
 ) -> Survey:

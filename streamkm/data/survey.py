@@ -90,10 +90,22 @@ def check_survey(found: Survey, table: Table, missing: str) -> None:
         others = f" (and {found.incomplete - 1:,} more)" if found.incomplete > 1 else ""
         raise incomplete_row(table, found.first_incomplete or 0, others)
     if found.largest > LARGEST or 0 < found.largest < SMALLEST:
-        raise StreamkmError(
-            f"The largest value in {table.name} is of size {found.largest:g}, which must be from "
-            f"{SMALLEST:g} to {LARGEST:g}. Rescale the data, or mark fill values as NaN."
-        )
+        raise _out_of_range(found.largest, table)
+
+
+def check_magnitude(stored: Array, table: Table) -> None:
+    """For rows that are labelled without a survey. Only float64 can hold too large a value."""
+    if stored.dtype == np.float64:
+        rows, values = describe(stored, Normalization()), np.empty(stored.shape[1] + 8)
+        if (largest := survey(rows, new_ledger(0, 2), values)[1]) > LARGEST:
+            raise _out_of_range(largest, table)
+
+
+def _out_of_range(largest: float, table: Table) -> StreamkmError:
+    return StreamkmError(
+        f"There is a value of size {largest:g} in {table.name}, and the largest must be from "
+        f"{SMALLEST:g} to {LARGEST:g}. Rescale the data, or mark fill values as NaN."
+    )
 
 
 def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:

@@ -67,7 +67,8 @@ def cluster(
             job.runtime.progress.say(f"{output} is already complete.")
             return Run(earlier, path, earlier.attributes["n_iter"]).fetched()
 
-        provenance = job.provenance(data, reading, inputs.table, recipe) | {"settings": described}
+        provenance = job.provenance(data, reading, inputs.table, recipe)
+        provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
         inputs = replace(inputs, table=quick_to_reread(job, inputs.table))
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine)
         clock.append(time.perf_counter())
@@ -135,8 +136,8 @@ def _write(
     used = np.count_nonzero(sizes)
     if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
         job.runtime.progress.warn(
-            f"Only {used} rows are distinct, so {len(sizes) - used} of the {len(sizes)} clusters "
-            "are empty."
+            f"Only {used} rows{' with weight' if inputs.weights else ''} are distinct, so "
+            f"{len(sizes) - used} of the {len(sizes)} clusters are empty."
         )
     arrays, attributes = model_parts(state.centers, traits.normalization)
     figures = {"inertia": inertia, "n_iter": state.iteration, "converged": outcome.converged}

@@ -9,15 +9,15 @@ from streamkm.jobs.draft import check_apart
 from streamkm.jobs.run import Run
 
 
-def sources_of(run: Run) -> list[Path]:
+def sources_of(run: Run, attribute: str = "source") -> list[Path]:
     """Where the run's input was, if it came from files."""
     folder = run.path.resolve().parent if run.path else Path()
-    return [(folder / path).resolve() for path in run.output.attributes.get("source", ())]
+    return [(folder / path).resolve() for path in run.output.attributes.get(attribute, ())]
 
 
 def files_of(run: Run) -> list[Path]:
     """The run's own, and those of its input."""
-    return [*filter(None, [run.path]), *sources_of(run)]
+    return [*filter(None, [run.path]), *sources_of(run), *sources_of(run, "weights_source")]
 
 
 def make_way(output: Path, inputs: Sequence[Path], force: bool) -> None:

@@ -37,6 +37,14 @@ class Job:
             data, reading or Reading(), self.runtime, lambda: self.workplace.subfolder("spool")
         )
 
+    def open_rows(self, data: Any, reading: Reading) -> Table:
+        """The main input, with a word on what is left out of it."""
+        table = self.open(data, reading)
+        for fact in ("ids", "set aside", "passed over"):
+            if fact in table.facts:
+                self.runtime.progress.say(f"{fact.capitalize()}: {table.facts[fact]}.")
+        return table
+
     @contextmanager
     def saving_with(self, save: Callable[[], None]) -> Iterator[Pacer]:
         def guarded_save() -> None:
@@ -66,13 +74,15 @@ class Job:
     ) -> dict[str, Any]:
         """The attributes that say what an output was made from."""
         found = {"column_names": list(table.column_names)} if table.column_names else {}
-        if not (output := self.workplace.output):
+        if not self.workplace.output:
             return found
-        # Paths from the output's folder still hold when the two have moved together.
-        source = [
-            os.path.relpath(path.resolve(), output.parent.resolve()) for path in input_paths(data)
-        ]
+        source = self.paths_of(data)
         return {**found, "recipe": recipe(), "source": source, "reading": reading.given()}
+
+    def paths_of(self, data: Any) -> list[str]:
+        """From the output's folder, so that they still hold when the two have moved together."""
+        folder = (self.workplace.output or Path()).parent.resolve()
+        return [os.path.relpath(path.resolve(), folder) for path in input_paths(data)]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from streamkm.base.sums import Grid, new_ledger, total
 from streamkm.base.table import Table
 from streamkm.data.blocks import Blocks
 from streamkm.data.dataset import Dataset
-from streamkm.data.survey import incomplete_row
+from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import Job
 from streamkm.jobs.workplace import Filling
 from streamkm.kernels.sums import enter_all
@@ -84,6 +84,7 @@ class Labeller:
 
         def label(block: Block) -> None:
             start = rows.start + block.rows.start
+            check_magnitude(block.stored, table)
             labels, squared = nearest(block, None)
             if self._predicting.missing == "error" and labels.min() < 0:
                 raise incomplete_row(table, start + int(labels.min(axis=1).argmin()))

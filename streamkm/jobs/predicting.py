@@ -12,7 +12,8 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Computing, Predicting, Resources, Saving
 from streamkm.base.table import Table
-from streamkm.data.loading import check_width, memory_for_centers
+from streamkm.base.wording import counted
+from streamkm.data.loading import memory_for_centers
 from streamkm.engines.choice import engine_for
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.labelling import Labeller
@@ -40,9 +41,11 @@ def predict(
     inputs = [data, *filter(None, [model.path])]
     with working(output, inputs, resources, saving, comm, progress) as job:
         make_engine = engine_for(computing, job.runtime.comm)
-        table = job.open(data, reading)
-        _check_fit(model, table, predicting.top)
-        job.scratch.reserve(memory_for_centers(len(model.centers), table.shape[1], job.runtime))
+        table = job.open_rows(data, reading)
+        check_columns(model, table)
+        if predicting.top > (k := len(model.centers)):
+            raise StreamkmError(f"--top is {predicting.top}, and the run has only {k} centers.")
+        job.scratch.reserve(memory_for_centers(k, table.shape[1], job.runtime))
         arrays, attributes = model_parts(model.centers, model.normalization)
 
         @cache
@@ -71,13 +74,14 @@ def predict(
     return Run(done, None if output is None else Path(output), timings=timings).fetched()
 
 
-def _check_fit(model: Run, table: Table, top: int) -> None:
-    k, width = model.centers.shape
-    check_width(table, width)
-    if top > k:
-        raise StreamkmError(f"--top is {top}, and the run has only {k} centers.")
+def check_columns(model: Run, table: Table) -> None:
+    if table.shape[1] != (width := model.centers.shape[1]):
+        found = counted(table.shape[1], "column")
+        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
     fitted, given = model.output.attributes.get("column_names"), list(table.column_names or ())
-    if fitted and fitted != given and sorted(fitted) == sorted(given):
+    if fitted and any(
+        own != name and name in fitted for own, name in zip(fitted, given, strict=False)
+    ):
         raise StreamkmError(
             f"The columns of {table.name} are in another order than the run's. "
             f"Pass --columns '{','.join(fitted)}'."

@@ -22,6 +22,7 @@ from streamkm.data.loading import normalization_for, read_weights, survey_of
 from streamkm.data.survey import LARGEST, check_survey
 from streamkm.jobs.converting import Copier
 from streamkm.jobs.job import Job
+from streamkm.jobs.run import Run, load
 from streamkm.kmeans.sampling import evenly
 from streamkm.storage.containers import Writer, is_ours, open_container
 
@@ -31,7 +32,7 @@ class Inputs:
     table: Table
     weights: Table | None
     centers: Array | None  # Given ones, as they were given.
-    centers_are_normalized: bool = False
+    centers_from: Normalization | None = None  # That of their run, if they come from one.
 
 
 def is_named(init: Any) -> bool:
@@ -39,7 +40,7 @@ def is_named(init: Any) -> bool:
 
 
 def open_inputs(job: Job, data: Any, reading: Reading, ks: list[int], settings: Settings) -> Inputs:
-    table = job.open(data, reading)
+    table = job.open_rows(data, reading)
     count = min(table.shape[0], settings.sample or table.shape[0])
     if max(ks) > count:
         rows = (
@@ -52,14 +53,8 @@ def open_inputs(job: Job, data: Any, reading: Reading, ks: list[int], settings: 
     if is_named(settings.init):
         return Inputs(table, weights, None)
 
-    init, from_run = settings.init, False
-    if isinstance(init, str | Path):
-        if not Path(init).exists():
-            raise StreamkmError(
-                f"--init must be one of {', '.join(INITIALIZERS)} or a file, not {str(init)!r}."
-            )
-        from_run = is_ours(Path(init)) and open_container(Path(init)).attributes["kind"] == "run"
-    given = job.open(init, Reading(dataset="centers" if from_run else None))
+    run = _run_in(settings.init)
+    given = job.open(run.centers if run else settings.init)
     if [given.shape] != [(k, table.shape[1]) for k in ks]:
         raise StreamkmError(
             f"The starting centers are {given.shape[0]} × {given.shape[1]}, but k is "
@@ -69,17 +64,35 @@ def open_inputs(job: Job, data: Any, reading: Reading, ks: list[int], settings: 
     centers = np.concatenate([given.read(s.start, s.stop) for s in spans]).astype(np.float64)
     if not (np.abs(centers) <= LARGEST).all():
         raise StreamkmError(f"The starting centers must be finite, and at most {LARGEST:g}.")
-    return Inputs(table, weights, centers, from_run)
+    return Inputs(table, weights, centers, run.normalization if run else None)
+
+
+def _run_in(init: Any) -> Run | None:
+    if not isinstance(init, str | Path):
+        return init if isinstance(init, Run) else None
+    if not (path := Path(init)).exists():
+        raise StreamkmError(
+            f"--init must be one of {', '.join(INITIALIZERS)} or a file, not {str(init)!r}."
+        )
+    is_run = is_ours(path) and open_container(path).attributes["kind"] == "run"
+    return load(path) if is_run else None
 
 
 def starting_centers(inputs: Inputs, normalization: Normalization, spherical: bool) -> Array:
     """Given centers are in the units of `export --centers`: the input's, if it has a way back."""
     assert inputs.centers is not None
-    centers = inputs.centers
-    # No mean of unit rows is longer than one, so such centers are in the input's units after all.
-    as_input = not normalization.unit_length or lengths(centers).max() > 1 + 1e-3
-    if as_input and not inputs.centers_are_normalized:
-        centers = normalization.apply(centers)
+    centers, theirs = inputs.centers, inputs.centers_from
+    if theirs is None:
+        # No mean of unit rows is longer than one, so such centers are in the input's units.
+        if not normalization.unit_length or lengths(centers).max() > 1 + 1e-3:
+            centers = normalization.apply(centers)
+    elif not theirs.equals(normalization):
+        if theirs.unit_length:
+            raise StreamkmError(
+                "The run in --init scaled its rows to unit length, and these rows are scaled "
+                "otherwise. Give the same --normalize, or another --init."
+            )
+        centers = normalization.apply(theirs.undo(centers))
     return to_unit_length(centers) if spherical else centers
 
 

@@ -37,9 +37,10 @@ class Run:
         self.candidates: list[dict[str, Any]] = list(found["candidates"])
 
     @classmethod
-    def of_centers(cls, centers: Array, normalization: Normalization) -> Self:
-        """A run with no rows, to predict with."""
+    def of_centers(cls, centers: Array, normalization: Normalization, names: list[str]) -> Self:
+        """A run with no rows, to predict with. `names` are the columns', if they have any."""
         arrays, attributes = model_parts(centers, normalization)
+        attributes["column_names"] = names
         blank = {"inertia": 0.0, "n_iter": 0, "converged": True, "settings": {}, "candidates": []}
         return cls(HeldOutput(arrays | {"history": np.empty(0)}, attributes | blank))
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.normalization import Normalization
 from streamkm.base.options import sort_options
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Cleaning, Resources, Saving
-from streamkm.data.loading import check_width
-from streamkm.data.survey import incomplete_row
+from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import working
+from streamkm.jobs.predicting import check_columns
+from streamkm.jobs.run import Run
 
 VALUES_AT_ONCE = 1 << 17
 LEAST_ROWS = 128  # With fewer, a matrix product waits for the centers to load.
@@ -19,8 +19,7 @@ CANCELLED = 1e-4  # A squared distance below this share of the row's squared len
 
 
 def transform(
-    centers: Array,
-    normalization: Normalization,
+    model: Run,
     data: Any,
     dtype: Any,
     *,
@@ -30,15 +29,16 @@ def transform(
     """Euclidean distances (n, k) from the normalized rows. Every rank computes all of them."""
     cleaning, reading, resources = sort_options(options, Cleaning, Reading, Resources)
     with working(None, [], resources, Saving(), comm, None) as job:
-        table, (k, width) = job.open(data, reading), centers.shape
-        check_width(table, width)
-        distances, ruler = np.empty((table.shape[0], k), dtype), _Ruler(centers)
+        table, (k, width) = job.open(data, reading), model.centers.shape
+        check_columns(model, table)
+        distances, ruler = np.empty((table.shape[0], k), dtype), _Ruler(model.centers)
         step = max(VALUES_AT_ONCE // (k + width), LEAST_ROWS)
 
         def measure(span: range) -> None:
             stored, out = table.read(span.start, span.stop), distances[span.start : span.stop]
+            check_magnitude(stored, table)
             for at in range(0, len(span), step):
-                rows = normalization.apply(stored[at : at + step])
+                rows = model.normalization.apply(stored[at : at + step])
                 if not (finite := np.isfinite(rows)).all():
                     incomplete = ~finite.all(axis=1)
                     if cleaning.missing == "error":

@@ -7,37 +7,47 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
-from streamkm.base.reading import Reading, pick_columns, pick_id_column
+from streamkm.base.reading import Reading
 from streamkm.storage.binary import BinaryTable
+from streamkm.storage.columns import settle_id_width
+from streamkm.storage.layout import (
+    HEAD_ROWS,
+    NUMBERS,
+    TEXT,
+    UNNAMED_INDEX,
+    VECTORS,
+    Column,
+    find_layout,
+)
 from streamkm.storage.memory import HeldArray
 from streamkm.storage.stamps import stamp_content
 from streamkm.storage.stored import NUMBER_KINDS, Stored
 
+NAME = "the data frame"
+
 
 def open_frame(frame: Any, reading: Reading) -> BinaryTable:
-    names = [str(name) for name in frame.columns]
-    numeric = [dtype.kind in NUMBER_KINDS for dtype in frame.dtypes]
-    id_column = None
-    if reading.id_column is not None:
-        id_column = pick_id_column(reading.id_column, len(names), names)
-    if reading.columns is None:
-        picked = [at for at, usable in enumerate(numeric) if usable and at != id_column]
-    else:
-        picked = pick_columns(reading.columns, len(names), names)
-    if not picked:
-        raise StreamkmError("The data frame has no numeric column.")
-    if others := [names[at] for at in picked if not numeric[at]]:
-        raise StreamkmError(f"Column {others[0]!r} of the data frame is not numeric.")
+    """The rows and ids that its Parquet file would give."""
+    series, index = [column for _, column in frame.items()], frame.index
+    columns = [Column(str(column.name), _kind(column), False) for column in series]
+    if index.dtype.kind not in "iu" or not np.array_equal(index, np.arange(len(index))):
+        series.append(index)
+        columns.append(Column(str(index.name or f"{UNNAMED_INDEX}0__"), TEXT, True))
+    layout = find_layout(NAME, columns, lambda at: _numbers(series[at].iloc[:HEAD_ROWS]), reading)
 
-    columns = [column for _, column in frame.items()]
-    stored = _Columns([_numbers(columns[at]) for at in picked])
-    aside = [names[at] for at in sorted(set(range(len(names))) - set(picked))]
-    facts = {"set aside": ", ".join(aside)} if aside else {}
-    table = BinaryTable(stored, "the data frame", partial(stamp_content, stored), facts)
-    table.resident, table.column_names = True, [names[at] for at in picked]
-    ids = _natural_ids(frame.index, columns) if id_column is None else columns[id_column]
-    if ids is not None and len(ids):
-        table.name_rows(HeldArray(np.array([str(name).encode() for name in ids], np.bytes_)))
+    chosen = [series[at] for at in layout.values]
+    stored = _Vectors(chosen[0]) if layout.listed else _Columns([*map(_numbers, chosen)])
+    ids, facts = None, dict(layout.facts)
+    if layout.ids is not None:
+        names = [str(name).encode() for name in series[layout.ids]]
+        if settle_id_width(max(map(len, names), default=0), reading, facts):
+            ids = HeldArray(np.array(names, np.bytes_))
+    table = BinaryTable(stored, NAME, partial(stamp_content, stored), facts)
+    table.select(Reading(columns=layout.within))
+    table.resident = True
+    table.column_names = None if layout.listed else [columns[at].name for at in layout.values]
+    if ids:
+        table.name_rows(ids)
     return table
 
 
@@ -51,14 +61,38 @@ class _Columns(Stored):
         return np.array([column[start:stop] for column in self._columns], self.dtype).T
 
 
+class _Vectors(Stored):
+    """A missing vector is a row of NaN."""
+
+    def __init__(self, column: Any) -> None:
+        self._vectors, self._present = column.to_numpy(), column.notna().to_numpy()
+        present = self._vectors[self._present]
+        types = {getattr(vector, "dtype", np.dtype(np.float64)) for vector in present}
+        super().__init__((len(column), len(present[0])), np.result_type(np.float16, *types))
+
+    def read(self, start: int, stop: int) -> Array:
+        rows = np.full((stop - start, self.shape[1]), np.nan, self.dtype)
+        for row in np.flatnonzero(self._present[start:stop]).tolist():
+            if np.shape(vector := self._vectors[start + row]) != self.shape[1:]:
+                raise StreamkmError(
+                    f"Row {start + row} of {NAME}, counting from 0, has {np.size(vector)} numbers, "
+                    f"but the first vector has {self.shape[1]}."
+                )
+            rows[row] = vector
+        return rows
+
+
+def _kind(column: Any) -> str:
+    dtype = getattr(column.dtype, "categories", column).dtype
+    if dtype.kind in NUMBER_KINDS:
+        return NUMBERS
+    if dtype.kind not in "OSU":
+        return str(dtype)
+    first = np.asarray(next(iter(column.dropna()), ""))
+    return VECTORS if first.ndim == 1 and first.dtype.kind in NUMBER_KINDS else TEXT
+
+
 def _numbers(column: Any) -> Array:
     if isinstance(column.dtype, np.dtype):
         return column.to_numpy()
-    return column.to_numpy(np.float64, na_value=np.nan)  # A type that has pandas' own NA.
-
-
-def _natural_ids(index: Any, columns: list[Any]) -> Any:
-    """The index, unless it merely counts the rows; else the first column of text, or None."""
-    if index.dtype.kind not in "iu" or not np.array_equal(index, np.arange(len(index))):
-        return index
-    return next((column for column in columns if column.dtype.kind in "OSU"), None)
+    return column.astype(np.float64).to_numpy()  # A category, or a type with pandas' own NA.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.table import Table
 from streamkm.storage.arrow import fixed_width, values_of
 from streamkm.storage.columns import settle_id_width
-from streamkm.storage.parquet_layout import find_layout, item_type
+from streamkm.storage.layout import HEAD_ROWS, find_layout
+from streamkm.storage.parquet_types import columns_of, item_type, numpy_type
 from streamkm.storage.row_groups import RowGroups, Stream
 from streamkm.storage.stamps import stamp_files
 
@@ -31,13 +33,15 @@ class ParquetTable(Table):
     def __init__(self, path: Path, reading: Reading) -> None:
         self.name, self._groups = str(path), RowGroups(path)
         self._identity = stamp_files([path]) | {"reading": reading.given()}
-        self._layout = layout = find_layout(self.name, self._groups.schema, reading)
+        columns = columns_of(self.name, self._groups.schema)
+        self._layout = layout = find_layout(self.name, columns, self._head, reading)
+        self._names = [columns[at].name for at in layout.values]
         self.dtype = self._row_type()
-        self._width = self._vector_width() if layout.listed else len(layout.values)
+        self._width = self._vector_width() if layout.listed else len(self._names)
         self.shape = (self._groups.rows, self._width)
-        self.column_names = None if layout.listed else layout.values
+        self.column_names = None if layout.listed else self._names
         row_bytes = self._width * self.dtype.itemsize
-        self._values = Stream(self._groups, layout.values, row_bytes)
+        self._values = Stream(self._groups, self._names, row_bytes)
         self.cuts = self._values.cuts()
         self._picked = None  # Of a vector's numbers.
         if layout.within is not None and self._width:
@@ -45,10 +49,11 @@ class ParquetTable(Table):
             self.shape = (self._groups.rows, len(self._picked))
         self.facts = facts = {"format": "Parquet"} | layout.facts
         if layout.ids is not None:
-            lengths = (pc.binary_length(_as_ids(ids)) for ids in self._groups.scan(layout.ids))
+            named = columns[layout.ids].name
+            lengths = (pc.binary_length(_as_ids(ids)) for ids in self._groups.scan(named))
             longest = max((values_of(part, np.int32).max(initial=1) for part in lengths), default=1)
             self.id_width = settle_id_width(int(longest), reading, facts)
-            self._ids = Stream(self._groups, [layout.ids], max(row_bytes, self.id_width))
+            self._ids = Stream(self._groups, [named], max(row_bytes, self.id_width))
 
     def identity(self) -> dict[str, Any]:
         return self._identity
@@ -80,7 +85,7 @@ class ParquetTable(Table):
         lengths = _lengths(vectors)
         if len(wrong := np.flatnonzero((lengths != self._width) & (lengths > 0))):
             raise StreamkmError(
-                f"{self.name}, row {first_row + wrong[0] + 1}: {self._layout.values[0]!r} has "
+                f"{self.name}, row {first_row + wrong[0] + 1}: {self._names[0]!r} has "
                 f"{lengths[wrong[0]]} numbers, but the first vector has {self._width}."
             )
         values = self._numbers(vectors.flatten()).reshape(-1, self._width)
@@ -91,14 +96,14 @@ class ParquetTable(Table):
         return rows
 
     def _columns(self, batch: pa.RecordBatch) -> Array:
-        columns = batch.select(self._layout.values).columns
+        columns = batch.select(self._names).columns
         kind = pa.from_numpy_dtype(self.dtype)
         if any(column.type != kind or column.null_count for column in columns):
             columns = [
                 pa.Array.from_buffers(kind, len(batch), [None, pa.py_buffer(self._numbers(column))])
                 for column in columns
             ]
-        return pa.RecordBatch.from_arrays(columns, self._layout.values).to_tensor().to_numpy()
+        return pa.RecordBatch.from_arrays(columns, self._names).to_tensor().to_numpy()
 
     def _numbers(self, array: pa.Array) -> Array:
         if array.type != (kind := pa.from_numpy_dtype(self.dtype)):
@@ -106,14 +111,20 @@ class ParquetTable(Table):
         values = values_of(array, self.dtype)
         return np.where(_is_null(array), np.nan, values) if array.null_count else values
 
+    def _head(self, column: int) -> Array:
+        batches = self._groups.scan(self._groups.schema.names[column], HEAD_ROWS)
+        return np.array(
+            [value for batch in islice(batches, 1) for value in batch.to_pylist()], float
+        )
+
     def _row_type(self) -> np.dtype[Any]:
-        stored = {item_type(self._groups.schema.field(name).type) for name in self._layout.values}
-        dtype = row_type(np.result_type(*map(_numpy_type, stored)))
-        needs_nan = dtype.kind != "f" and self._groups.may_have_nulls(self._layout.values)
+        stored = {item_type(self._groups.schema.field(name).type) for name in self._names}
+        dtype = row_type(np.result_type(*map(numpy_type, stored)))
+        needs_nan = dtype.kind != "f" and self._groups.may_have_nulls(self._names)
         return np.dtype("float32") if needs_nan else dtype
 
     def _vector_width(self) -> int:
-        name = self._layout.values[0]
+        name = self._names[0]
         if pa.types.is_fixed_size_list(kind := self._groups.schema.field(name).type):
             return kind.list_size
         for vectors in self._groups.scan(name, batch_rows=64):
@@ -132,14 +143,6 @@ def _reading(name: Path | str) -> Iterator[None]:
         except pa.ArrowException as error:
             cause = str(error).splitlines()[0].rstrip(".")
             raise StreamkmError(f"Cannot read {name} as Parquet: {cause}.") from error
-
-
-def _numpy_type(kind: pa.DataType) -> np.dtype[Any]:
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if pa.types.is_integer(kind):
-        return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
-    return np.dtype("uint8" if pa.types.is_boolean(kind) else "float64")
 
 
 def _is_null(array: pa.Array) -> Array:

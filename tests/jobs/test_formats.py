@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -49,3 +50,33 @@ def test_every_format_gives_the_same_run(tmp_path, monkeypatch, ranks):
     wanted = streamkm.cluster(rows, 5, init="random", normalize="standard")
     found = {path.name: differences(streamkm.load(path), wanted) for path in Path().glob("*.h5")}
     assert (len(found), any(found.values())) == (9, False), found
+
+
+def test_a_frame_and_its_files_give_the_same_columns_and_ids(tmp_path):
+    frame = pd.DataFrame(blobs(300, 2), columns=["x", "index"])
+    frame.insert(0, "id", np.arange(300.0))  # As after a merge with gaps.
+    frame["grade"], frame["note"] = pd.Categorical(np.arange(300) % 3), "text"
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    wanted = streamkm.cluster(frame[["x", "index", "grade"]].to_numpy(float), 4)
+    for data in (frame, *tmp_path.iterdir()):
+        run = streamkm.cluster(data, 4)
+        assert (differences(run, wanted), float(run.ids[7])) == ([], 7)
+
+
+def test_booleans_count_as_numbers(tmp_path):
+    frame = pd.DataFrame({"x": [1.0, 1.0, 1.0], "sold": [True, False, True]})
+    frame.to_parquet(tmp_path / "rows.parquet")
+    for data in (frame, tmp_path / "rows.parquet"):
+        assert sorted(streamkm.cluster(data, 2).centers.tolist()) == [[1, 0], [1, 1]]
+
+
+def test_a_frame_may_hold_vectors():
+    rows = blobs(300, 5, dtype="float32")
+    frame = pd.DataFrame({"doc": [f"d{at}" for at in range(300)], "year": 1, "vector": list(rows)})
+    frame.loc[3, "vector"], rows[3] = None, np.nan
+    run, wanted = (streamkm.cluster(data, 4, missing="skip") for data in (frame, rows))
+    assert (differences(run, wanted), run.ids[7]) == ([], "d7")
+    frame.at[9, "vector"] = rows[9, :2]
+    with pytest.raises(streamkm.StreamkmError, match="Row 9 .* has 2 numbers"):
+        streamkm.cluster(frame, 4, missing="skip")

@@ -155,6 +155,36 @@ def test_a_run_s_centers_can_start_another():
         np.testing.assert_allclose(again.centers, run.centers, atol=1e-14)
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [("none", "standard"), ("standard", "none"), ("standard", "standard")]
+)
+def test_a_run_s_centers_keep_their_place_under_another_normalization(first, second):
+    run = streamkm.cluster(ROWS * 9 + 100, 5, "run.h5", normalize=first)
+    for init in ("run.h5", run):
+        again = streamkm.cluster(ROWS * 7 + 90, 5, init=init, normalize=second, max_iter=0)
+        np.testing.assert_allclose(*(r.normalization.undo(r.centers) for r in (again, run)))
+
+
+def test_centers_of_unit_rows_cannot_start_a_run_on_other_rows():
+    with pytest.raises(StreamkmError, match="Give the same --normalize"):
+        streamkm.cluster(ROWS, 5, init=streamkm.cluster(ROWS, 5, normalize="l2"))
+
+
+@pytest.mark.parametrize("normalize", ["none", "l2"])
+def test_a_value_past_the_limit_is_refused_without_a_survey_too(normalize):
+    rows = ROWS.copy()
+    rows[7, 1] = 1e200
+    with pytest.raises(StreamkmError, match="of size 1e\\+200"):
+        streamkm.cluster(ROWS, 3, normalize=normalize).predict(rows, missing="skip")
+
+
+def test_an_export_never_replaces_the_weights():
+    np.save("weights.npy", np.ones(len(ROWS)))
+    streamkm.cluster(ROWS, 3, "run.h5", weights="weights.npy")
+    with pytest.raises(StreamkmError, match="is the input"):
+        streamkm.export("run.h5", "weights.npy", force=True)
+
+
 def test_under_l2_rows_can_be_given_as_centers_and_so_can_means():
     run = streamkm.cluster(ROWS, 5, init=ROWS[:5], normalize="l2", max_iter=0)
     assert (run.labels[:5].tolist(), run.distances[:5].max()) == ([0, 1, 2, 3, 4], 0)

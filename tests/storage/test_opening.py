@@ -89,7 +89,7 @@ def test_a_frame_gives_numeric_columns_and_ids():
     assert opened(frame.set_axis([7, 5])).read_ids(0, 2).tolist() == [b"7", b"5"]
     assert opened(frame, id_column="x").column_names == ["y"]
     assert not opened(frame[["x"]]).id_width
-    refused(frame, "'town' of the data frame is not numeric", columns="town,x")
+    refused(frame, "'town' of the data frame is text, not numbers", columns="town,x")
 
 
 @pytest.mark.parametrize(

@@ -74,11 +74,12 @@ def test_numeric_columns_are_used_and_the_rest_named(path):
         "price": [Decimal("1.25"), Decimal("2.50")],
         "count": [2**40, 1],
         "sold": [True, False],
+        "blob": [b"a", b"b"],
     }
     table = written(path, columns)
-    assert_array_equal(rows_of(table), [[1.25, 2**40], [2.5, 1]])
-    assert (table.column_names, ids_of(table)) == (["price", "count"], ["7", ""])
-    assert table.facts["set aside"] == "'note' (text), 'sold' (bool)"
+    assert_array_equal(rows_of(table), [[1.25, 2**40, 1], [2.5, 1, 0]])
+    assert (table.column_names, ids_of(table)) == (["price", "count", "sold"], ["7", ""])
+    assert table.facts["set aside"] == "'note' (text), 'blob' (binary)"
     chosen = written(path, columns, columns="sold,3", id_column="note")
     assert (rows_of(chosen).tolist(), ids_of(chosen)) == ([[1, 1.25], [0, 2.5]], ["x", "y"])
     with pytest.raises(StreamkmError, match=r"'note'.*not numbers"):
@@ -110,7 +111,7 @@ def test_one_of_several_lists_must_be_picked(path):
 def test_faults_are_named(path):
     with pytest.raises(StreamkmError, match=r"row 3: 'v' has 1 numbers.* 2"):
         rows_of(written(path, {"v": [[1.0, 2.0], [3.0, 4.0], [5.0]]}, group=2))
-    with pytest.raises(StreamkmError, match=r"no numbers.*word \(string\)"):
+    with pytest.raises(StreamkmError, match=r"no numbers.*word \(text\)"):
         written(path, {"word": ["a"]})
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(StreamkmError, match=r"Cannot read .*rows.parquet"):

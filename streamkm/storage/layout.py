@@ -1,0 +1,90 @@
+"""Which typed columns hold the rows, and which one names them: in Parquet and in data frames."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.errors import StreamkmError
+from streamkm.base.reading import Choice, Reading, pick_columns
+from streamkm.storage.columns import assign_roles, is_id_name
+
+NUMBERS, TEXT, VECTORS = "numbers", "text", "vectors"
+HEAD_ROWS = 1000
+UNNAMED_INDEX = "__index_level_"  # pandas' prefix.
+
+
+class Column(NamedTuple):
+    name: str
+    kind: str  # NUMBERS, TEXT, VECTORS, or the name of another type.
+    is_index: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    values: tuple[int, ...]  # Columns' positions.
+    listed: bool  # Whether `values` is one column of vectors.
+    within: Choice | None  # The user's choice among a vector's numbers.
+    ids: int | None
+    facts: dict[str, str]
+
+
+def find_layout(
+    name: str, columns: Sequence[Column], head: Callable[[int], Array], reading: Reading
+) -> Layout:
+    """`head` gives the first HEAD_ROWS values, or so, of a column of numbers."""
+    names = [column.name for column in columns]
+    vectors = _find_vectors(name, columns, reading)
+    within = None if reading.dataset is None else reading.columns
+    if vectors is not None:
+        reading = replace(reading, columns=[names.index(vectors) + 1])
+    unfit = _unfit_columns(columns, head)
+    roles = assign_roles(reading, len(names), names, unfit)
+    if not roles.columns:
+        listed = ", ".join(f"{names[at]} ({unfit.get(at, 'id')})" for at in range(len(names))[:12])
+        raise StreamkmError(f"There are no numbers and no lists of them in {name}, only: {listed}.")
+    for at in roles.columns if vectors is None else ():
+        if (kind := columns[at].kind) != NUMBERS:
+            raise StreamkmError(f"Column {names[at]!r} of {name} is {kind}, not numbers.")
+    facts = ({} if vectors is None else {"vectors": repr(vectors)}) | roles.facts
+    return Layout(roles.columns, vectors is not None, within, roles.id_column, facts)
+
+
+def _find_vectors(name: str, columns: Sequence[Column], reading: Reading) -> str | None:
+    """The list column that holds the rows, if any does."""
+    names = [column.name for column in columns]
+    lists = [column.name for column in columns if column.kind == VECTORS]
+    if reading.dataset is not None:
+        if reading.dataset not in lists:
+            found = ", ".join(lists) or "none"
+            raise StreamkmError(f"{name} has no list column {reading.dataset!r}; it has: {found}.")
+        return reading.dataset
+    if reading.columns is not None:
+        first, *others = (names[at] for at in pick_columns(reading.columns, len(names), names))
+        return first if first in lists and not others else None
+    if len(lists) > 1:
+        raise StreamkmError(f"{name} has the lists {', '.join(lists)}. Pick one with --dataset.")
+    return lists[0] if lists else None
+
+
+def _unfit_columns(columns: Sequence[Column], head: Callable[[int], Array]) -> dict[int, str]:
+    """Why each column that does not belong in the rows does not, the fittest for ids first."""
+    marked = [at for at, column in enumerate(columns) if column.is_index] + [
+        at
+        for at, (name, kind, _) in enumerate(columns)
+        if is_id_name(name) and (kind == TEXT or (kind == NUMBERS and _are_whole(head(at))))
+    ]
+    # An index without a name may be no more than what was left of the row numbers.
+    marked.sort(key=lambda at: columns[at].name.startswith(UNNAMED_INDEX))
+    unfit = dict.fromkeys(marked, "id")
+    for at, column in enumerate(columns):
+        if column.kind != NUMBERS:
+            unfit.setdefault(at, column.kind)
+    return unfit
+
+
+def _are_whole(values: Array) -> bool:
+    """An index of refraction has fractions; an id has none."""
+    return values.dtype.kind != "f" or np.array_equal(values, np.floor(values), equal_nan=True)
