@@ -17,7 +17,7 @@ from streamkm.engines.targets import Targets
 from streamkm.kernels.codes import Frame
 
 TALLY_BYTES = 16 * MIB  # For a rank's threads together; one tally is kept in any case.
-TYPICALLY_SCREENED = 0.25  # The share of pairs that the bounds leave, over a whole run.
+TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
 NOTHING = np.empty(0)
 
 

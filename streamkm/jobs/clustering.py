@@ -136,7 +136,7 @@ def _write(
     used = np.count_nonzero(sizes)
     if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
         job.runtime.progress.warn(
-            f"Only {used} rows{' with weight' if inputs.weights else ''} are distinct, so "
+            f"Only {used} rows are distinct{' and have weight' if inputs.weights else ''}, so "
             f"{len(sizes) - used} of the {len(sizes)} clusters are empty."
         )
     arrays, attributes = model_parts(state.centers, traits.normalization)

@@ -43,15 +43,16 @@ def has_empty(tally: Tally) -> bool:
 
 def _means(data: Dataset, tally: Tally, centers: Array) -> tuple[Array, Array, Array]:
     """Each cluster's mean and weight, and the squared distance from its center to that mean."""
-    means, (masses, shifts) = padded(centers), np.empty((2, len(centers)))
+    means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
 
     def take(part: slice) -> None:
         sums = tally.sums[part], tally.counts[part], tally.grid.units
-        take_means(*sums, means[part], masses[part], shifts[part])
+        take_means(*sums, wide := padded(centers[part]), masses[part], shifts[part])
+        means[part] = wide[:, : data.width]
 
     step = -(-max(VALUES_A_THREAD, centers.size // data.blocks.threads) // data.width)
     data.runtime.workers.map(take, [slice(at, at + step) for at in range(0, len(centers), step)])
-    return np.ascontiguousarray(means[:, : data.width]), masses, shifts
+    return means, masses, shifts
 
 
 def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Array, bool]:

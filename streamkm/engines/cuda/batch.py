@@ -37,6 +37,11 @@ class Codes(NamedTuple):
     values: Tensor  # (count, pitch) float16
     figures: Tensor  # (count, 4) float32
 
+    @classmethod
+    def empty(cls, count: int, width: int, device: torch.device) -> "Codes":
+        values = torch.empty((count, pitch_for(width)), dtype=torch.half, device=device)
+        return cls(values, values.new_empty((count, 4), dtype=torch.float))
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -56,10 +61,9 @@ class Batch:
         lengths = self.distances(rows, origin, torch.zeros_like(rows, dtype=torch.int32)).sqrt()
         return replace(self, factors=torch.ones_like(lengths) / lengths.where(lengths > 0, 1.0))
 
-    def encode(self, frame: Tensor) -> Codes:
+    def encode(self, frame: Tensor, into: Codes | None = None) -> Codes:
         count, width = self.stored.shape
-        new, pitch = self.stored.new_empty, pitch_for(width)
-        codes = Codes(new((count, pitch), dtype=torch.half), new((count, 4), dtype=torch.float))
+        codes, pitch = into or Codes.empty(count, width, frame.device), pitch_for(width)
         cuda.encode[cdiv(count, 8),](
             *self._reading, frame, *codes, cuda.SLACK, count, width, pitch, 8, _step(width)
         )

@@ -15,7 +15,7 @@ from streamkm.base.sums import Grid
 from streamkm.engines.cpu import CpuEngine
 from streamkm.engines.cuda.batch import Batch, Centers, Codes, enter
 from streamkm.engines.cuda.gpu import Gpu
-from streamkm.engines.cuda.slabs import Ferry, Slab, bytes_in_hand, plan_slabs
+from streamkm.engines.cuda.slabs import Ferry, Slab, bytes_in_hand, longest_block, make_plan
 from streamkm.engines.frames import origin_and_unit
 
 
@@ -25,7 +25,9 @@ class CudaEngine(CpuEngine):
     def __init__(self, rows: RowSource, grid: Grid, probe: Array, gpu: Gpu) -> None:
         super().__init__(rows, grid, probe)
         self._gpu, self._k = gpu, 0
-        self._slabs: list[Slab] = []
+        self._encoded = False
+        self._kept_batch: Batch | None = None
+        self._kept_labels: Tensor | None = None
         self._worker = ThreadPoolExecutor(1, "streamkm-gpu")
         standard = rows.normalization.padded_columns[:, : rows.width]
         with gpu.lane():
@@ -39,15 +41,17 @@ class CudaEngine(CpuEngine):
                 self._restart(len(centers))
             self._ledgers.zero_()
             targets = Centers(self._gpu.upload(centers), self._gpu_frame, self._for_pairs)
+            slabs = self._slabs(targets, measure)
         at_work: Future[None] | None = None
-        for slab in self._slabs:  # One is fetched while the one before is worked on.
-            chosen = None if measure else self._unsure_rows(slab, targets)
-            batch = self._fetch(slab, chosen)
+        for slab in slabs:  # One is fetched while the one before is worked on.
+            batch = self._fetch(slab)
             if at_work:
                 at_work.result()
-            at_work = self._worker.submit(self._assign_slab, slab, batch, chosen, targets, measure)
+            if batch:
+                at_work = self._worker.submit(self._assign_slab, slab, batch, targets, measure)
         if at_work:
             at_work.result()
+        self._encoded = True
         with self._gpu.lane():
             self._pinned.copy_(self._totals, non_blocking=True)
         return self._tally
@@ -75,7 +79,7 @@ class CudaEngine(CpuEngine):
 
     def _spare_room(self, k: int, tally_bytes: int, blocks: int) -> int:
         """What is free beyond the centers, the tally, and so many blocks."""
-        longest = max((span.stop - span.start for span in self.rows.spans), default=0)
+        longest = longest_block(self.rows)
         centers = (k + 256) * (16 * self.rows.width + 256)
         needed = blocks * (longest * bytes_in_hand(self.rows) + MIB) + tally_bytes + centers
         if needed > self._gpu.free:
@@ -88,59 +92,62 @@ class CudaEngine(CpuEngine):
     def _restart(self, k: int) -> None:
         size = self.new_tally(k).buffer.size
         spare = self._spare_room(k, 8 * size, blocks=2)
-        self._k, self._pinned = k, self._gpu.pinned(size, torch.int64)
+        self._pinned = self._gpu.pinned(size, torch.int64)
         self._tally = self.new_tally(k, self._pinned.numpy())
         self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
         parts = (self._tally.ledgers, self._tally.counts, self._tally.sums)
         pieces = zip(self._totals.split([part.size for part in parts]), parts, strict=True)
         self._ledgers, self._counts, self._sums = (piece.view(part.shape) for piece, part in pieces)
         self._for_pairs = spare // 8
-        self._slabs = self._slabs or plan_slabs(self.rows, spare - self._for_pairs)
-        for slab in self._slabs:
-            self.labels[slab.rows], slab.labels = -1, None
-            self.rows.scratch.release(self.labels[slab.rows])
+        if not self._k:
+            self._plan = make_plan(self.rows, spare - self._for_pairs)
+            self._kept_codes = Codes.empty(self._plan.coded, self.rows.width, self._gpu.device)
+        self._k, self._kept_labels = k, None
+        for span in self.rows.spans:
+            self.labels[span] = -1
+            self.rows.scratch.release(self.labels[span])
 
-    def _unsure_rows(self, slab: Slab, targets: Centers) -> Array | None:
-        """If a slab has just its codes here: the rows that may move. No others need be sent."""
-        if slab.batch or not slab.codes:
-            return None
+    def _slabs(self, targets: Centers, measure: bool) -> list[Slab]:
+        """Where the codes are here, only the rows that may move need be sent."""
+        resident, slab_rows, coded = self._plan
+        kept, rest = Slab(slice(0, coded)), Slab(slice(coded, self.rows.count))
+        if coded and self._encoded and not resident and not measure:
+            labels = torch.from_numpy(self.labels[kept.rows]).to(self._gpu.device)
+            kept = Slab(kept.rows, targets.unsure(self._kept_codes, labels).cpu().numpy())
+        return [slab for part in (kept, rest) for slab in part.cut(self.rows.spans, slab_rows)]
+
+    def _fetch(self, slab: Slab) -> Batch | None:
+        if self._kept_batch or not slab.size:
+            self.rows.skip(slab.rows)
+            return self._kept_batch
+        stored = self._ferry.fetch(slab)
         with self._gpu.lane():
-            labels = self._gpu.upload(self.labels[slab.rows])
-            return targets.unsure(slab.codes, labels).cpu().numpy()
+            weighted = self.rows.weighted
+            weights = self._gpu.upload(self.rows.weights[slab.picked]) if weighted else None
+            return self._batch(stored, weights)
 
-    def _assign_slab(
-        self, slab: Slab, batch: Batch, chosen: Array | None, targets: Centers, measure: bool
-    ) -> None:
-        gpu, own = self._gpu, self.labels[slab.rows]
-        picked = slice(None) if chosen is None else chosen
-        with gpu.lane():
-            codes = slab.codes if slab.codes and chosen is None else batch.encode(self._gpu_frame)
-            before = gpu.upload(own[picked]) if slab.labels is None else slab.labels
-            labels = self._relabel(batch, codes, targets, before)
-            if slab.keeps_codes and chosen is None:
-                slab.codes = codes
-            if slab.keeps_batch:
-                slab.batch, slab.labels = batch, labels
-            if measure or not slab.keeps_batch:
-                own[picked] = labels.cpu().numpy()
+    def _assign_slab(self, slab: Slab, batch: Batch, targets: Centers, measure: bool) -> None:
+        with self._gpu.lane():
+            before = self._kept_labels
+            if before is None:
+                before = self._gpu.upload(self.labels[slab.picked])
+            labels = self._relabel(batch, self._codes_of(slab, batch), targets, before)
+            if self._plan.resident:
+                self._kept_batch, self._kept_labels = batch, labels
+            if measure or not self._plan.resident:
+                self.labels[slab.picked] = labels.cpu().numpy()
             if measure:
                 squared = targets.measure(batch, labels)
                 enter(self._ledgers[0], batch.weigh(squared))
                 torch.from_numpy(self.squared[slab.rows]).copy_(squared)
                 self.rows.scratch.release(self.squared[slab.rows])
-        self.rows.scratch.release(own)
+        self.rows.scratch.release(self.labels[slab.rows])
 
-    def _fetch(self, slab: Slab, chosen: Array | None) -> Batch:
-        if slab.batch:
-            self.rows.skip(slab.rows)
-            return slab.batch
-        stored, weights = self._ferry.fetch(slab.rows, chosen), self.rows.weights[slab.rows]
-        with self._gpu.lane():
-            if not self.rows.weighted:
-                return self._batch(stored)
-            return self._batch(
-                stored, self._gpu.upload(weights if chosen is None else weights[chosen])
-            )
+    def _codes_of(self, slab: Slab, batch: Batch) -> Codes:
+        if slab.chosen is not None or slab.rows.stop > self._plan.coded:
+            return batch.encode(self._gpu_frame)
+        kept = Codes(*(part[slab.rows] for part in self._kept_codes))
+        return kept if self._encoded else batch.encode(self._gpu_frame, into=kept)
 
     def _batch(self, stored: Tensor, weights: Tensor | None = None) -> Batch:
         batch = Batch(stored, self._standard, weights)
