@@ -52,6 +52,20 @@ def test_many_groups_tiles_and_blocks(d, k, device, coarse):
     assert differences(found, streamkm.cluster(rows, k, device="reference", **options)) == []
 
 
+@pytest.mark.parametrize("coarse", [False, True])
+@pytest.mark.parametrize("top", [1, 7, 1100])
+@pytest.mark.filterwarnings("ignore:Only .* rows are distinct")
+def test_ranking_among_more_centers_than_are_held_at_once(top, coarse):
+    rows = np.random.default_rng(0).integers(2, size=(1300, 9), dtype="uint8")  # Full of ties.
+    run = streamkm.cluster(rows, 1100, init=rows[:1100], max_iter=0)
+    with coarse_codes(coarse):
+        found, wanted = (
+            streamkm.predict(run, rows, top=top, device=d) for d in ("cpu", "reference")
+        )
+    assert (found.top_labels == wanted.top_labels).all()
+    assert (found.top_distances == wanted.top_distances).all()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("init", ["auto", "k-means++"])
 def test_searching_starts(init, device):
