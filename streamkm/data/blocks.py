@@ -116,6 +116,10 @@ class Blocks:
     def skip(self, rows: slice) -> None:
         self._runtime.progress.advance(rows.stop - rows.start)
 
+    def forget(self) -> None:
+        """The last pass is over, so the memory of the kept rows is free for other uses."""
+        self._kept.clear()
+
     def probe(self) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
         numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}

@@ -23,6 +23,8 @@ from streamkm.data.selection import merge_largest, own_largest
 
 T = TypeVar("T")
 
+ROWS_AT_ONCE = 1 << 20  # Of an array that may be in a file, and must not all come into memory.
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -100,7 +102,11 @@ class Dataset:
     def values_at(self, indices: Array, per_row: Array) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
         wanted, places = np.unique(indices, return_inverse=True)
-        return np.concatenate(self._comm.allgather(per_row[self._own(wanted)]))[places]
+        own, values = self._own(wanted), [per_row[:0]]
+        for part in filter(len, np.split(own, np.flatnonzero(np.diff(own // ROWS_AT_ONCE)) + 1)):
+            values.append(per_row[part])
+            self.blocks.scratch.release(per_row[part[0] : part[-1] + 1])
+        return np.concatenate(self._comm.allgather(np.concatenate(values)))[places]
 
     def weights_at(self, indices: Array) -> Array:
         weighted = self.blocks.weighted

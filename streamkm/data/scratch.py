@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from streamkm.base.arrays import Array, aligned
+from streamkm.base.arrays import Array, aligned, round_up
 from streamkm.base.errors import naming
-from streamkm.base.sizes import KIB
+from streamkm.base.sizes import KIB, MIB
 
 SMALL = 256 * KIB  # Not worth a file.
+LARGEST_FOLIO = 2 * MIB  # Touching one page may map this much around it.
 
 
 class ScratchSpace:
@@ -44,8 +45,9 @@ class ScratchSpace:
             for part in parts:
                 offset = part.ctypes.data - address
                 if part.size and 0 <= offset < len(mapping):
-                    skew = offset % mmap.PAGESIZE
-                    mapping.madvise(mmap.MADV_DONTNEED, offset - skew, part.nbytes + skew)
+                    skew = offset % LARGEST_FOLIO
+                    length = round_up(part.nbytes + skew, LARGEST_FOLIO)
+                    mapping.madvise(mmap.MADV_DONTNEED, offset - skew, length)
 
     def _in_file(self, length: int) -> Array:
         with (

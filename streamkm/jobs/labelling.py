@@ -25,6 +25,7 @@ PROBE_CENTERS = 64
 def write_assignment(job: Job, data: Dataset) -> Filling:
     """The labels that the dataset's last assignment left with its engine."""
     table, engine = data.blocks.table, data.engine
+    data.blocks.forget()  # The writer needs room for its chunks.
     writer = job.workplace.writer(_arrays(table, top=1))
 
     def write(rows: slice) -> None:

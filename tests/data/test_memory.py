@@ -19,9 +19,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("shape", "init"), [((2_400_000, 128), "auto"), ((20_000_000, 2), "random")]
-)
+@pytest.mark.parametrize(("shape", "init"), [((2_400_000, 128), "auto"), ((20_000_000, 2), "auto")])
 def test_resident_memory_stays_within_the_budget(tmp_path, shape, init):
     """The wide rows are four times the budget. The narrow ones' labels and bounds exceed it."""
     streamkm.cluster(blobs(100, 2), 2)  # The compiler has no budget.
