@@ -37,3 +37,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line, since a load that straddles two costs double."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+def by_stretch(indices: Array, length: int) -> list[Array]:
+    """Ascending indices in parts, one for each stretch of `length` that holds any."""
+    return np.split(indices, np.flatnonzero(np.diff(indices // length)) + 1) if len(indices) else []

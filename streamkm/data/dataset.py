@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, by_stretch
 from streamkm.base.engine import Block, Engine, EngineFactory, Tally
 from streamkm.base.errors import weightless
 from streamkm.base.normalization import Normalization, grain_of
@@ -102,8 +102,8 @@ class Dataset:
     def values_at(self, indices: Array, per_row: Array) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
         wanted, places = np.unique(indices, return_inverse=True)
-        own, values = self._own(wanted), [per_row[:0]]
-        for part in filter(len, np.split(own, np.flatnonzero(np.diff(own // ROWS_AT_ONCE)) + 1)):
+        values = [per_row[:0]]
+        for part in by_stretch(self._own(wanted), ROWS_AT_ONCE):
             values.append(per_row[part])
             self.blocks.scratch.release(per_row[part[0] : part[-1] + 1])
         return np.concatenate(self._comm.allgather(np.concatenate(values)))[places]

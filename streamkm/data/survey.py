@@ -34,8 +34,8 @@ class Surveyor:
     """Takes blocks from any thread."""
 
     def __init__(self, shape: tuple[int, int], moments: bool) -> None:
-        self._count, self._width = shape
-        self._columns = self._width if moments else 0
+        self._count, width = shape
+        self._columns = width if moments else 0
         self._threads: dict[int, _Findings] = {}
 
     def add(self, start: int, stored: Array) -> int:
@@ -44,8 +44,7 @@ class Surveyor:
         if thread not in self._threads:
             self._threads[thread] = _Findings(new_ledger(self._columns, 2))
         found = self._threads[thread]
-        rows, values = describe(stored, Normalization()), np.empty(self._width + 8)
-        smallest, largest, incomplete, first = survey(rows, found.ledgers, values)
+        smallest, largest, incomplete, first = _survey_block(stored, found.ledgers)
         found.smallest, found.largest = min(found.smallest, smallest), max(found.largest, largest)
         if incomplete:
             found.incomplete += incomplete
@@ -78,6 +77,10 @@ class Surveyor:
         )
 
 
+def _survey_block(stored: Array, ledgers: Array) -> tuple[float, float, int, int]:
+    return survey(describe(stored, Normalization()), ledgers, np.empty(stored.shape[1] + 8))
+
+
 def _moments(ledgers: Array, count: int) -> tuple[float, float]:
     values, squares = ledgers
     mean = balance(values) / count
@@ -95,10 +98,10 @@ def check_survey(found: Survey, table: Table, missing: str) -> None:
 
 def check_magnitude(stored: Array, table: Table) -> None:
     """For rows that are labelled without a survey. Only float64 can hold too large a value."""
-    if stored.dtype == np.float64:
-        rows, values = describe(stored, Normalization()), np.empty(stored.shape[1] + 8)
-        if (largest := survey(rows, new_ledger(0, 2), values)[1]) > LARGEST:
-            raise _out_of_range(largest, table)
+    if stored.dtype != np.float64 or (table.survey and table.survey.largest <= LARGEST):
+        return
+    if (largest := _survey_block(stored, new_ledger(0, 2))[1]) > LARGEST:
+        raise _out_of_range(largest, table)
 
 
 def _out_of_range(largest: float, table: Table) -> StreamkmError:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkm.base.arrays import Array
+from streamkm.base.arrays import Array, by_stretch
 from streamkm.base.random import Dice
 from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import MIB
@@ -89,7 +89,7 @@ def _names(run: Run, rows: Array, runtime: Runtime) -> dict[int, str]:
         return {row: str(row) for row in rows.tolist()}
     names: dict[int, str] = {}
     step = 4 * MIB // run.output.read("ids", 0, 1).itemsize
-    for near in filter(len, np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)):
+    for near in by_stretch(rows, step):
         runtime.comm.check()
         ids = run.output.read("ids", int(near[0]), int(near[-1]) + 1)
         names |= {row: ids[row - near[0]].decode(errors="replace") for row in near.tolist()}
