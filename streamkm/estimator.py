@@ -14,9 +14,11 @@ from streamkm.base.errors import StreamkmError, import_extra
 from streamkm.base.normalization import Normalization
 from streamkm.base.progress import Progress
 from streamkm.base.settings import Computing, Resources, Settings
+from streamkm.base.wording import listed, with_keywords
 from streamkm.comm.launch import launched
 from streamkm.comm.serial import SerialComm
 from streamkm.jobs.clustering import cluster
+from streamkm.jobs.matching import names_agree
 from streamkm.jobs.predicting import predict
 from streamkm.jobs.run import Run
 from streamkm.jobs.transforming import transform
@@ -180,6 +182,13 @@ class KMeans(
         if count != 1:
             message = f"init gives the centers, so n_init={count} is ignored."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
+        names = [*getattr(self, "feature_names_in_", ())]
+        if names and is_instance(init, "pandas", "DataFrame"):  # `X` has become an array.
+            if lacking := [name for name in names if name not in init.columns]:
+                if not names_agree(names, [*map(str, init.columns)]):
+                    raise StreamkmError(f"init lacks the columns {listed(lacking)} of X.")
+            else:
+                init = init[names].to_numpy()
         return [{"init": init}]
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
@@ -198,7 +207,7 @@ class KMeans(
         if exact is not None and np.array_equal(shown, scaling.undo(exact).astype(shown.dtype)):
             return exact
         given = np.ascontiguousarray(shown, np.float64)
-        return given if scaling.unit_length else scaling.apply(given)
+        return given if scaling.mean is None else scaling.apply(given)
 
     def _model(self) -> Run:
         names = list(getattr(self, "feature_names_in_", ()))
@@ -219,10 +228,10 @@ class _Messages(Progress):
 
     def say(self, message: str) -> None:
         if self._verbose:
-            print(message)
+            print(with_keywords(message))
 
     def warn(self, message: str) -> None:
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(with_keywords(message), ConvergenceWarning, stacklevel=2)
 
 
 def _is_streamed(X: Any) -> bool:

@@ -40,11 +40,9 @@ def start(*words, ranks=1):
     return subprocess.Popen(launch(BIN / "streamkm", *words, ranks=ranks), **pipes)
 
 
-def wait_for(condition, job, may_end=False):
+def wait_for(condition, job):
     while not condition():
-        if job.poll() is not None:
-            assert may_end, job.communicate()
-            return
+        assert job.poll() is None, job.communicate()
         time.sleep(0.002)
 
 

@@ -1,5 +1,7 @@
 """Writing containers and opening input, for tests of storage."""
 
+import numpy as np
+
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Resources
 from streamkm.comm.serial import SerialComm
@@ -16,6 +18,11 @@ def opened(data, io="auto", **reading):
 
 def everything(table):
     return table.read(0, table.shape[0])
+
+
+def ids_in(table, start=0, stop=None):
+    batches = table.read_ids(start, table.shape[0] if stop is None else stop)
+    return np.concatenate([np.empty(0, "S1"), *batches])
 
 
 def write_container(path, arrays, chunk_rows, compress=False, small=None, **attributes):

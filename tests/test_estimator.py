@@ -204,7 +204,8 @@ def test_the_columns_of_a_file_are_held_to_those_that_were_fitted(tmp_path):
     for fitted in (frame, tmp_path / "abc.csv"):
         model = KMeans(3).fit(fitted)
         for method in (model.predict, model.transform):
-            with pytest.raises(ValueError, match="another order"):
-                method(tmp_path / "cba.csv")
+            assert (method(tmp_path / "cba.csv") == method(frame)).all()
+    turned = KMeans(3, init=frame[[*"cba"]][:3], max_iter=0).fit(frame)
+    assert (turned.cluster_centers_ == frame[:3].to_numpy()).all()
     model = KMeans(3, reading={"columns": "a,b"}).fit(tmp_path / "abc.csv")
     assert (model.predict(frame[[*"ab"]]) == model.labels_).all()

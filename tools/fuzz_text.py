@@ -19,7 +19,6 @@ from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources
 from streamkm.jobs.runtime import running
-from streamkm.storage.text import census
 from streamkm.storage.text.table import open_text
 
 WORDS = ["oak", "Zoë", "New York", "a,b", 'say "hi"', "x;y", "it's", "#7b", "東京", "Plot 7"]
@@ -72,10 +71,12 @@ def write_table(random: Random) -> Written:
 def read(data: bytes, piece_bytes: int, runtime: Runtime, folder: Path) -> tuple:
     """The rows and the ids, from pieces of the given size."""
     (path := folder / "table").write_bytes(data)
-    with patch.object(census, "PIECE_BYTES", (piece_bytes, piece_bytes)):
+    with patch.object(runtime.memory, "text_bytes", piece_bytes):
         table = open_text(path, Reading(), runtime, lambda: folder)
     count = table.shape[0]
-    return table.read(0, count), table.read_ids(0, count).tolist() if table.id_width else None
+    return table.read(0, count), [
+        name for ids in table.read_ids(0, count) for name in ids
+    ] if table.id_width else None
 
 
 def check_round_trip(seed: int, runtime: Runtime, folder: Path) -> None:

@@ -10,6 +10,7 @@ Array: TypeAlias = NDArray[Any]
 
 ROW_TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8")))
 MAX_COLUMNS = 1_000_000
+MAX_ROWS = 2**39  # As many as a ledger can add up.
 CACHE_LINE = 64
 
 

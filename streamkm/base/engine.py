@@ -9,6 +9,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array, round_up
 from streamkm.base.geometry import padded
+from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.normalization import Normalization
 from streamkm.base.sums import LEDGER_SIZE, Grid, total
 
@@ -23,10 +24,6 @@ class Block(NamedTuple):
 
 class Scratch(Protocol):
     """Room for whatever grows with the number of rows."""
-
-    @property
-    def free(self) -> int:
-        """Bytes of the budget that no array has taken."""
 
     def array(self, size: int, dtype: Any) -> Array:
         """Zeros, in memory if they fit and in a mapped file if not."""
@@ -44,7 +41,7 @@ class RowSource(Protocol):
     is_sample: bool
     spans: Sequence[slice]  # Of the blocks.
     threads: int
-    cache_bytes: int  # What it takes to keep every block in memory.
+    memory: MemoryPlan
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
     normalization: Normalization
     weighted: bool

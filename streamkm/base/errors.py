@@ -6,9 +6,33 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from streamkm.base.wording import with_keywords
+
 
 class StreamkmError(ValueError):
-    """A mistake in the input or the options, or a fault of the machine: cause, then remedy."""
+    """A mistake in the input or the options, or a fault of the machine: cause, then remedy.
+
+    The message names flags, in the form that `wording.with_flags` takes. As a string it names
+    Python's keywords.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+    def __str__(self) -> str:
+        return with_keywords(self.message)
+
+
+class FileError(StreamkmError, OSError):
+    """The system refused a read or a write, as on a full disk."""
+
+    def __init__(self, message: str, errno: int | None = None) -> None:
+        super().__init__(message)
+        self.errno = errno
+
+    def __reduce__(self) -> tuple[type, tuple[str, int | None]]:
+        return type(self), (self.message, self.errno)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -28,8 +52,12 @@ def naming(path: Path | str, action: str) -> Iterator[None]:
     """Name the file in the system's errors, which a failed read or write does not."""
     try:
         yield
+    except FileError:
+        raise
     except OSError as error:
-        raise StreamkmError(f"Cannot {action} {path}: {error.strerror or error}.") from error
+        raise FileError(
+            f"Cannot {action} {path}: {error.strerror or error}.", error.errno
+        ) from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -29,6 +29,11 @@ class Normalization:
         same_columns = np.array_equal(self.padded_columns, other.padded_columns)
         return same_columns and self.unit_length == other.unit_length
 
+    def of_columns(self, columns: list[int] | slice) -> "Normalization":
+        if self.mean is None or self.scale is None:
+            return self
+        return Normalization(self.unit_length, self.mean[columns], self.scale[columns])
+
     def apply(self, stored: Array) -> Array:
         rows = stored.astype(np.float64)
         with np.errstate(invalid="ignore"):  # Incomplete rows stay incomplete.
@@ -38,8 +43,8 @@ class Normalization:
             return to_unit_length(rows) if self.unit_length else rows
 
     def undo(self, centers: Array) -> Array:
-        """Centers in the input's units. Rows' lengths are lost, so those cannot come back."""
-        if self.mean is None or self.unit_length:
+        """Centers in the input's units. Of unit-length rows, only the direction comes back."""
+        if self.mean is None:
             return centers
         return centers * self.scale + self.mean
 

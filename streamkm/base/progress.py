@@ -2,6 +2,8 @@
 
 import warnings
 
+from streamkm.base.wording import with_keywords
+
 
 class Progress:
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
@@ -18,4 +20,4 @@ class Progress:
 
     def warn(self, message: str) -> None:
         """Something about the result that the user must not miss."""
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(with_keywords(message), stacklevel=2)

@@ -8,6 +8,13 @@ import numpy as np
 from streamkm.base.arrays import Array
 
 
+def mix(state: Array) -> Array:
+    """SplitMix64's finalizer: each bit of a uint64 changes about half of the result's."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
+    return state ^ state >> np.uint64(31)
+
+
 @dataclass(frozen=True)
 class Dice:
     name: str
@@ -25,9 +32,7 @@ class Dice:
         key = hashlib.blake2b(self.name.encode(), digest_size=8).digest()
         state = np.arange(first + 1, first + count + 1, dtype=np.uint64)
         state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int.from_bytes(key))
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
-        return ((state ^ state >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+        return (mix(state) >> np.uint64(11)) * 2.0**-53
 
     def below(self, limit: int, count: int) -> Array:
         return (self.uniform(count) * limit).astype(np.int64)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -49,12 +49,20 @@ class Reading(Options):
             elif choice is not None and not isinstance(choice, str):
                 object.__setattr__(self, name, tuple(_items(choice)))
 
+    def choice_among(self, width: int, names: Sequence[str] | None) -> Choice | None:
+        """Which of an input's columns to use; None leaves it to their types."""
+        return self.columns
+
+    def lists_by_name(self, names: Sequence[str]) -> bool:
+        """Whether the user asked for just these columns, by their names."""
+        return self.columns is not None and [*names] in ([self.columns], _items(self.columns))
+
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON."""
         return {
             name: list(value) if isinstance(value, tuple) else value
-            for name, value in asdict(self).items()
-            if value != getattr(Reading, name)
+            for name in (spec.name for spec in fields(Reading))
+            if (value := getattr(self, name)) != getattr(Reading, name)
         }
 
 

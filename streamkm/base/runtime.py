@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamkm.base.comm import Comm
+from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.progress import Progress
-from streamkm.base.sizes import MIB
 from streamkm.base.workers import Workers
-
-INTERPRETER = 220 * MIB  # Python, NumPy, LLVM and the storage libraries, on each rank.
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,6 @@ class Runtime:
     comm: Comm
     workers: Workers
     progress: Progress
-    budget: int  # This rank's bytes, the interpreter's included.
-    memory: int  # The part of the budget that is left for arrays.
+    memory: MemoryPlan
     scratch: Path | None  # The user's choice of a folder for temporary files.
     io: str  # auto, mmap or read

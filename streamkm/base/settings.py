@@ -67,7 +67,9 @@ class Saving(Options):
         least=0,
         metavar="SECONDS",
     )
-    force: bool = option(False, "Replace an output that streamkm wrote before.", bool)
+    force: bool = option(
+        False, "Start over, and replace an output that streamkm wrote before.", bool
+    )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The interface of every input: a matrix that is read by ranges of rows."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,7 @@ class Table(ABC):
     decoded = False  # True if any read costs whole pieces, which are decompressed or parsed.
     resident = False  # True for an array that is in the caller's memory already.
     text = False  # True if reading is parsing: too slow to repeat on every pass.
+    read_bytes = 0  # The memory that a thread needs to decode a piece.
     id_width = 0  # The bytes of the longest id; 0 if rows have no names.
     column_names: Sequence[str] | None = None
     survey: Survey | None = None  # Recorded by `convert`.
@@ -46,8 +49,16 @@ class Table(ABC):
     def identity(self) -> dict[str, Any]:
         """JSON that changes when the rows or the way of reading them do."""
 
-    def read_ids(self, start: int, stop: int) -> Array:
-        """The rows' names in UTF-8, as fixed-width bytes. Only if `id_width` is not 0."""
+    def files(self) -> list[Path]:
+        """Those that the rows are read from, and that must not change meanwhile."""
+        return []
+
+    @abstractmethod
+    def content(self, limit: int) -> Any:
+        """JSON that changes with what `identity` misses: ids, and up to `limit` bytes of files."""
+
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        """The rows' names in UTF-8, in batches of fixed-width bytes. Needs an `id_width`."""
         raise NotImplementedError(f"{self.name} has no ids")
 
     def take(self, indices: Array) -> Array:
@@ -60,9 +71,8 @@ class Table(ABC):
 
     def spans(self, rows: range, size: int) -> Iterator[range]:
         """`rows` in parts that cross no cut, of at most `size` unless a piece is decoded whole."""
-        cuts = np.asarray(self.cuts, np.int64)
-        inner = np.unique(cuts[(cuts > rows.start) & (cuts < rows.stop)]).tolist()
-        for start, stop in pairwise([rows.start, *inner, rows.stop] if rows else []):
+        inner = self.cuts[bisect_right(self.cuts, rows.start) : bisect_left(self.cuts, rows.stop)]
+        for start, stop in pairwise(dict.fromkeys([rows.start, *inner, rows.stop])):
             parts = 1 if self.decoded else -((start - stop) // size)
             edges = (start + (stop - start) * part // parts for part in range(parts + 1))
             yield from (range(*pair) for pair in pairwise(edges))

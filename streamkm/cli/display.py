@@ -11,6 +11,7 @@ import psutil
 from tqdm import tqdm
 
 from streamkm.base.progress import Progress
+from streamkm.base.wording import printable, with_flags
 from streamkm.comm.launch import launched
 
 LOG_SECONDS = 5
@@ -19,7 +20,7 @@ LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun")
 
 class Warnings(Progress):
     def warn(self, message: str) -> None:
-        print(f"Warning: {message}", file=sys.stderr)
+        print(f"Warning: {with_flags(message)}", file=sys.stderr)
 
 
 class Display(Warnings):
@@ -35,7 +36,7 @@ class Display(Warnings):
         self.close()
         self._pass = total and total * self._ranks
         self._bar = tqdm(
-            desc=stage,
+            desc=printable(stage),
             total=self._pass,
             unit=f" {unit}",
             unit_scale=True,
@@ -74,9 +75,9 @@ class Display(Warnings):
 
     def say(self, message: str) -> None:
         if self._in_terminal:
-            tqdm.write(message, file=sys.stderr)
+            tqdm.write(with_flags(message), file=sys.stderr)
         else:
-            _line(message)
+            _line(with_flags(message))
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 import traceback
 from contextlib import closing
@@ -10,6 +11,7 @@ import click
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.signals import stop_on_signals
+from streamkm.base.wording import printable, with_flags
 from streamkm.cli.commands import commands
 from streamkm.comm.launch import connect, launched
 
@@ -38,15 +40,18 @@ def _explain(error: BaseException) -> tuple[str, int]:
     match error:
         case KeyboardInterrupt():
             stop = signal.Signals(getattr(error, "signal_number", signal.SIGINT))
-            return f"Stopped by {stop.name}. Run the same command again to resume.", 128 + stop
+            again = "again, without --force," if "--force" in sys.argv else "again"
+            return f"Stopped by {stop.name}. Run the same command {again} to resume.", 128 + stop
         case click.exceptions.NoArgsIsHelpError():
             return error.format_message(), 2
         case click.UsageError(ctx=click.Context(command_path=command)):
-            return f"Error: {error.format_message()}\nSee '{command} --help'.", 2
+            return f"Error: {printable(error.format_message())}\nSee '{command} --help'.", 2
         case click.ClickException():
-            return f"Error: {error.format_message()}", error.exit_code
+            return f"Error: {printable(error.format_message())}", error.exit_code
         case MemoryError():
             return "Error: Out of memory. Pass a smaller --memory.", 1
-        case StreamkmError() | OSError():
-            return f"Error: {error}", 1
+        case StreamkmError():
+            return f"Error: {with_flags(error.message)}", 1
+        case OSError():
+            return f"Error: {printable(str(error))}", 1
     return "".join(traceback.format_exception(error)).rstrip(), 1

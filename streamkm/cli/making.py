@@ -45,7 +45,7 @@ def convert(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -
     required=True,
     callback=options.whole_numbers,
     metavar="K",
-    help="Clusters; or several numbers, as in 8,16,32, to choose from by silhouette.",
+    help="Clusters; or several, as in 2-8 or 8,16,32, to choose from by silhouette.",
 )
 @options.output("The run to write: NAME.zarr or NAME.h5.")
 @flags_of(Settings, Reading, Resources, Computing, Saving)

@@ -1,5 +1,6 @@
 """Flags, made from the same fields that define Python's keywords."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import fields
@@ -13,6 +14,7 @@ from streamkm.base.progress import Progress
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
+LONGEST_RANGE = 10_000
 
 
 def flags_of(*groups: type[Options], without: str = "") -> Callable[[Command], Command]:
@@ -35,10 +37,19 @@ def flags_of(*groups: type[Options], without: str = "") -> Callable[[Command], C
 
 
 def whole_numbers(_context: click.Context, _flag: click.Parameter, text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a number, or a list like 8,16,32.") from None
+    numbers: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?\s*", part)
+        if not (found and (span := range(int(found[1]), int(found[2] or found[1]) + 1))):
+            raise click.BadParameter(
+                f"{text!r} is not a number, a range like 2-8, or a list like 8,16,32."
+            )
+        if len(span) > LONGEST_RANGE:
+            raise click.BadParameter(
+                f"A range may hold {LONGEST_RANGE:,} numbers; {part} has more."
+            )
+        numbers += span
+    return numbers
 
 
 def showing(quiet: bool) -> AbstractContextManager[Progress]:

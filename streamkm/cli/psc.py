@@ -12,7 +12,7 @@ from streamkm.cli.options import PATH, showing
 @click.command(context_settings={"show_default": True})
 @click.option("--num_clusters", required=True, type=int)
 @click.option("--input", "source", required=True, type=PATH, help="One row a line.")
-@click.option("--output", required=True, type=PATH, help="One label a line.")
+@click.option("--output", required=True, type=PATH, help="One label a line; - for standard output.")
 @click.option(
     "--initialization_method",
     type=click.Choice([PSC_INITIALIZER, "random"]),

@@ -11,28 +11,22 @@ from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, Scratch
 from streamkm.base.normalization import Normalization
 from streamkm.base.runtime import Runtime
-from streamkm.base.sizes import KIB, MIB
 from streamkm.base.table import Table
 from streamkm.data.read_ahead import reading_ahead
 from streamkm.storage.objects import open_object
 
 T = TypeVar("T")
 
-BLOCK_BYTES = 8 * MIB
-BLOCK_ROWS = 1 << 17
-WORK_PER_ROW = 64  # Bytes of temporary arrays, at most, for each row of a block in hand.
 LEAST_PRODUCTS = 1 << 23  # Less work than this is not worth handing to another thread.
-PROBE_ROWS = 64
+PROBE_ROWS, PROBE_VALUES = 64, 1 << 18
 
 
 def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:
     """Rows a block: enough to hide Python's overhead, few enough to fit and to share evenly."""
     threads = runtime.workers.threads
-    size = min(BLOCK_BYTES, max(runtime.memory // (12 * threads), 64 * KIB))
-    fitting = min(size // (table.row_bytes + WORK_PER_ROW * top), BLOCK_ROWS)
     worthwhile = LEAST_PRODUCTS // ((k + 32) * (table.shape[1] + 16))
     even = -(-count // (4 * threads)) if threads > 1 else count
-    return max(min(fitting, max(even, worthwhile, 256)), 1)
+    return min(runtime.memory.block_rows(table.row_bytes, top), max(even, worthwhile, 256))
 
 
 class Blocks:
@@ -52,7 +46,7 @@ class Blocks:
         self.count, self.width, self.threads = len(owned), table.shape[1], runtime.workers.threads
         self.dtype, self.is_sample, self.normalization = table.dtype, False, Normalization()
         self.weighted, self.weights = False, np.empty(0)
-        self._runtime = runtime
+        self._runtime, self.memory = runtime, runtime.memory
 
         length = block_length(table, runtime, self.count, k, top)
         self._pieces = list(table.spans(owned, length))
@@ -69,14 +63,19 @@ class Blocks:
         self._in_memory = table.resident and np.may_share_memory(
             table.read(*ends), table.read(*ends)
         )
-        self.cache_bytes = 0 if self._in_memory else self.count * table.row_bytes
         self._depth = self.threads + 2
-        largest = max(map(len, self._pieces), default=0)
-        self._in_hand = largest * (
-            (self.threads + self._depth) * table.row_bytes + self.threads * WORK_PER_ROW
-        )
         self._kept: dict[int, Array] = {}
-        self._keep, self._backwards = 0, False
+        self._keep, self._kept_bytes = len(self._pieces) * self._in_memory, 0
+        self._backwards = False
+
+    def keep(self, size: int) -> None:
+        """From now on, keep as many leading pieces as fit in `size` bytes."""
+        if not self._in_memory:
+            rows = min(size // self.table.row_bytes, self.count)
+            self._keep = bisect_right(self._pieces, self.owned.start + rows, key=attrgetter("stop"))
+            self._kept = {at: stored for at, stored in self._kept.items() if at < self._keep}
+            self.memory.take(rows * self.table.row_bytes - self._kept_bytes)
+            self._kept_bytes = rows * self.table.row_bytes
 
     @classmethod
     def over(cls, stored: Array, runtime: Runtime, scratch: Scratch, k: int) -> "Blocks":
@@ -89,7 +88,7 @@ class Blocks:
         start, stop, _ = (rows or slice(None)).indices(self.count)
         first = bisect_right(self._pieces, self.owned.start + start, key=attrgetter("stop"))
         last = bisect_left(self._pieces, self.owned.start + stop, key=attrgetter("start"))
-        keep = self._pieces_to_keep()
+        keep = self._keep
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
         turns = rows is None and keep < len(self._pieces) and not self.table.decoded
@@ -116,15 +115,13 @@ class Blocks:
     def skip(self, rows: slice) -> None:
         self._runtime.progress.advance(rows.stop - rows.start)
 
-    def forget(self) -> None:
-        """The last pass is over, so the memory of the kept rows is free for other uses."""
-        self._kept.clear()
-
     def probe(self) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
         numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}
+        wanted = min(max(PROBE_VALUES // self.width, 1), PROBE_ROWS)
         picks = [
-            rows[:: -(-len(rows) * len(numbers) // PROBE_ROWS)] for rows in map(self._read, numbers)
+            rows[:: -(-len(rows) * len(numbers) // wanted)].copy()
+            for rows in map(self._read, numbers)
         ]
         rows = self.normalization.apply(np.concatenate([*picks, np.empty((0, self.width))]))
         complete = rows[np.isfinite(rows).all(axis=1)]
@@ -133,19 +130,17 @@ class Blocks:
     def take(self, indices: Array) -> Array:
         """The stored rows at ascending indices, counted from this rank's first row."""
         taken = self.scratch.array(len(indices) * self.width, self.table.dtype)
-        taken, indices = taken.reshape(-1, self.width), indices + self.owned.start
-        edges = np.searchsorted(
-            indices, [*(piece.start for piece in self._pieces), self.owned.stop]
-        )
-        self._pieces_to_keep()
+        taken = taken.reshape(-1, self.width)
+        starts = [*(piece.start - self.owned.start for piece in self._pieces), self.count]
+        edges = np.searchsorted(indices, starts)
 
         def copy(number: int) -> None:
             part = slice(edges[number], edges[number + 1])
             if number in self._kept:
-                taken[part] = self._kept[number][indices[part] - self._pieces[number].start]
+                taken[part] = self._kept[number][indices[part] - starts[number]]
             else:
-                taken[part] = self.table.take(indices[part])
-            self.scratch.release(taken[part])
+                taken[part] = self.table.take(indices[part] + self.owned.start)
+            self.scratch.release(taken[part], indices[part])
 
         self._runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
         return taken
@@ -155,18 +150,6 @@ class Blocks:
         if self._in_memory:
             return self.table.read(self.owned.start, self.owned.stop)
         return self.take(np.arange(self.count))
-
-    def _pieces_to_keep(self) -> int:
-        """How many leading pieces fit in the memory that is free now. Drops any others."""
-        room = self.scratch.free - self._in_hand
-        keep = len(self._pieces) if self.revisited else 0
-        if keep and self.cache_bytes > room and not self._in_memory:
-            last = self.owned.start + room // self.table.row_bytes
-            keep = bisect_right(self._pieces, last, key=attrgetter("stop"))
-        for number in range(keep, self._keep):
-            self._kept.pop(number, None)
-        self._keep = keep
-        return keep
 
     def _local(self, number: int) -> slice:
         piece = self._pieces[number]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array, by_stretch
+from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, Engine, EngineFactory, Tally
 from streamkm.base.errors import weightless
 from streamkm.base.normalization import Normalization, grain_of
@@ -18,12 +18,11 @@ from streamkm.base.sums import Grid, ledger_of, new_ledger, total
 from streamkm.base.workers import Workers
 from streamkm.comm.serial import SerialComm
 from streamkm.data.blocks import Blocks
-from streamkm.data.gathering import gather
+from streamkm.data.distinct import DistinctLargest
+from streamkm.data.gathering import gather, gather_at
 from streamkm.data.selection import merge_largest, own_largest
 
 T = TypeVar("T")
-
-ROWS_AT_ONCE = 1 << 20  # Of an array that may be in a file, and must not all come into memory.
 
 
 @dataclass(frozen=True)
@@ -102,11 +101,8 @@ class Dataset:
     def values_at(self, indices: Array, per_row: Array) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
         wanted, places = np.unique(indices, return_inverse=True)
-        values = [per_row[:0]]
-        for part in by_stretch(self._own(wanted), ROWS_AT_ONCE):
-            values.append(per_row[part])
-            self.blocks.scratch.release(per_row[part[0] : part[-1] + 1])
-        return np.concatenate(self._comm.allgather(np.concatenate(values)))[places]
+        values = gather_at(per_row, self._own(wanted), self.blocks.scratch)
+        return np.concatenate(self._comm.allgather(values))[places]
 
     def weights_at(self, indices: Array) -> Array:
         weighted = self.blocks.weighted
@@ -150,6 +146,16 @@ class Dataset:
         """
         indices, scores = own_largest(count, score, self.blocks.spans, self.runtime.workers)
         return merge_largest(count, indices + self.first, scores, self._comm)
+
+    def largest_distinct(self, count: int, score: Callable[[slice], Array]) -> Array:
+        """The indices that `largest` would give if equal rows counted once. This costs a pass."""
+        best = DistinctLargest(count, self.traits.normalization)
+        self.map(
+            lambda block: best.offer(self.first + block.rows.start, block.stored, score(block.rows))
+        )
+        for entries in self._comm.allgather(best.entries):
+            best.merge(entries)
+        return best.entries[0]
 
     def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
         """The complete rows at ascending `indices`, each staying on its rank."""

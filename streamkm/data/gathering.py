@@ -1,6 +1,8 @@
-"""Bringing a sample together on the first rank, within its budget."""
+"""Bringing a sample together, within the budget."""
 
 from itertools import accumulate
+
+import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.comm import Comm
@@ -8,6 +10,19 @@ from streamkm.base.engine import Scratch
 from streamkm.base.sizes import MIB
 
 ROUND_BYTES = 8 * MIB
+ROWS_AT_ONCE = 1 << 16  # Of an array that may be in a file, and must not all come into memory.
+
+
+def gather_at(values: Array, indices: Array, scratch: Scratch) -> Array:
+    """`values[indices]`, for ascending indices. Any of the three may be in a file."""
+    taken, done = scratch.array(len(indices), values.dtype), 0
+    while done < len(indices):
+        near = indices[done : done + ROWS_AT_ONCE]
+        near = near[: np.searchsorted(near, near[0] + 16 * ROWS_AT_ONCE)]
+        taken[done : done + len(near)] = values[near]
+        scratch.release(taken[done : done + len(near)], values[near[0] : near[-1] + 1], near)
+        done += len(near)
+    return taken
 
 
 def gather(own: Array, comm: Comm, scratch: Scratch) -> Array:

@@ -1,6 +1,7 @@
 """From a table to a dataset: survey the rows, and settle how they are normalized."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,41 +9,37 @@ from streamkm.base.arrays import Array
 from streamkm.base.engine import Scratch
 from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
-from streamkm.base.runtime import INTERPRETER, Runtime
+from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Settings
-from streamkm.base.sizes import format_size
 from streamkm.base.table import Survey, Table
-from streamkm.base.wording import counted
 from streamkm.data.blocks import Blocks
-from streamkm.data.survey import Surveyor
+from streamkm.data.survey import MOMENT_BYTES, Surveyor
 
 HEAVIEST = 1e20  # Times a squared distance and the number of rows, this still fits in float64.
-BYTES_PER_CENTER_VALUE = 128  # Several copies of the centers, and three of their sums.
-
-
-def memory_for_centers(k: int, width: int, runtime: Runtime) -> int:
-    """The bytes that each rank needs whatever the number of rows. Refuses too small a budget."""
-    needed = k * (width + 8) * BYTES_PER_CENTER_VALUE
-    if needed > runtime.memory:
-        ranks = runtime.comm.node_size
-        raise StreamkmError(
-            f"{k:,} centers of {width:,} columns need --memory "
-            f"{format_size((needed + INTERPRETER) * ranks)} for {counted(ranks, 'rank')}"
-            f" on a node, and the budget is {format_size(runtime.budget * ranks)}."
-        )
-    return needed
 
 
 def survey_of(
     blocks: Blocks, count: int, row_number: Callable[[int], int], moments: bool, runtime: Runtime
 ) -> Survey:
-    """What `convert` recorded, or else what one pass finds."""
-    if blocks.table.survey:
-        return blocks.table.survey
-    runtime.progress.begin("surveying", blocks.count)
-    surveyor = Surveyor((count, blocks.width), moments)
-    blocks.map(lambda block: surveyor.add(block.rows.start, block.stored))
-    return surveyor.finish(runtime.comm, row_number)
+    """What `convert` recorded, or else what one pass finds; for very wide rows, several."""
+    recorded = blocks.table.survey
+    if recorded and (recorded.mean or not moments):
+        return recorded
+    step, columns = runtime.memory.moments_bytes // MOMENT_BYTES, range(blocks.width * moments)
+    bands = [columns[first : first + step] for first in range(0, len(columns) or 1, step)]
+    runtime.progress.begin("surveying", blocks.count * len(bands))
+
+    def survey(band: range) -> Survey:
+        surveyor = Surveyor(count, band)
+        blocks.map(lambda block: surveyor.add(block.rows.start, block.stored))
+        return surveyor.finish(runtime.comm, row_number)
+
+    found = [*map(survey, bands)]
+    if found[0].mean is None:
+        return found[0]
+    mean = tuple(value for part in found for value in part.mean or ())
+    deviation = tuple(value for part in found for value in part.deviation or ())
+    return replace(found[0], mean=mean, deviation=deviation)
 
 
 def normalization_for(settings: Settings, survey: Survey) -> Normalization:

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array, aligned, round_up
 from streamkm.base.errors import naming
+from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.sizes import KIB, MIB
 
 SMALL = 256 * KIB  # Not worth a file.
@@ -20,24 +21,17 @@ LARGEST_FOLIO = 2 * MIB  # Touching one page may map this much around it.
 class ScratchSpace:
     """The files have no names, so they vanish with the process, however it ends."""
 
-    def __init__(self, room: int, folder: Path | None) -> None:
-        self._room, self._folder = room, folder or Path(tempfile.gettempdir())
+    def __init__(self, memory: MemoryPlan, folder: Path | None) -> None:
+        self._memory, self._folder = memory, folder or Path(tempfile.gettempdir())
         self._files: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
-
-    @property
-    def free(self) -> int:
-        return max(self._room, 0)
-
-    def reserve(self, size: int) -> None:
-        self._room -= size
 
     def array(self, size: int, dtype: Any) -> Array:
         length = size * np.dtype(dtype).itemsize
-        if length > max(self.free, SMALL):
+        if length > max(self._memory.free, SMALL):
             return self._in_file(length).view(dtype)
         array = aligned((size,), dtype)
-        self.reserve(length)
-        weakref.finalize(array.base, self.reserve, -length)
+        self._memory.take(length)
+        weakref.finalize(array.base, self._memory.take, -length)
         return array
 
     def release(self, *parts: Array) -> None:

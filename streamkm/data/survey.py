@@ -19,6 +19,7 @@ from streamkm.kernels.survey import survey
 
 # Between these, squares and their sums neither overflow nor vanish in float64.
 LARGEST, SMALLEST = 1e130, 1e-130
+MOMENT_BYTES = new_ledger(2).nbytes  # For each column, on each thread.
 
 
 @dataclass
@@ -33,9 +34,9 @@ class _Findings:
 class Surveyor:
     """Takes blocks from any thread."""
 
-    def __init__(self, shape: tuple[int, int], moments: bool) -> None:
-        self._count, width = shape
-        self._columns = width if moments else 0
+    def __init__(self, count: int, columns: range) -> None:
+        """`columns` are those whose moments are wanted."""
+        self._count, self._first, self._columns = count, columns.start, len(columns)
         self._threads: dict[int, _Findings] = {}
 
     def add(self, start: int, stored: Array) -> int:
@@ -44,7 +45,7 @@ class Surveyor:
         if thread not in self._threads:
             self._threads[thread] = _Findings(new_ledger(self._columns, 2))
         found = self._threads[thread]
-        smallest, largest, incomplete, first = _survey_block(stored, found.ledgers)
+        smallest, largest, incomplete, first = _survey_block(stored, found.ledgers, self._first)
         found.smallest, found.largest = min(found.smallest, smallest), max(found.largest, largest)
         if incomplete:
             found.incomplete += incomplete
@@ -53,10 +54,10 @@ class Surveyor:
 
     def finish(self, comm: Comm, row_number: Callable[[int], int] = int) -> Survey:
         """`row_number` translates the numbers that `add` was given into the table's."""
-        ledgers = new_ledger(self._columns, 2)
+        ledgers, none = new_ledger(self._columns, 2), new_ledger(0, 2)
         for found in self._threads.values():
             ledgers += found.ledgers
-            found.ledgers = ledgers[:0]
+            found.ledgers = none
             if found.incomplete:
                 found.first_incomplete = row_number(int(found.first_incomplete))
         comm.add_up(ledgers)
@@ -77,8 +78,8 @@ class Surveyor:
         )
 
 
-def _survey_block(stored: Array, ledgers: Array) -> tuple[float, float, int, int]:
-    return survey(describe(stored, Normalization()), ledgers, np.empty(stored.shape[1] + 8))
+def _survey_block(stored: Array, ledgers: Array, first: int = 0) -> tuple[float, float, int, int]:
+    return survey(describe(stored, Normalization()), ledgers, first, np.empty(stored.shape[1] + 8))
 
 
 def _moments(ledgers: Array, count: int) -> tuple[float, float]:
@@ -114,5 +115,5 @@ def _out_of_range(largest: float, table: Table) -> StreamkmError:
 def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:
     return StreamkmError(
         f"Row {row} of {table.name}, counting from 0, has NaN or infinity{others}. "
-        "Pass --missing skip to leave such rows out; they get the label -1."
+        "Pass `--missing skip` to leave such rows out; they get the label -1."
     )

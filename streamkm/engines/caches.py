@@ -6,26 +6,21 @@ import numpy as np
 
 from streamkm.base.arrays import Array, round_up
 from streamkm.base.engine import Block, RowSource
-from streamkm.base.sizes import KIB
+from streamkm.base.sizes import KIB, MIB
 from streamkm.kernels.codes import OVERRUN, PANEL, Codes, Frame, figures_for
 
 TILE_BYTES = 256 * KIB  # Of codes: half of a small L2 cache.
-MOST_GROUPS = 256
+LARGEST_TILE = 4 * MIB
 LARGEST_GROUP = 2048  # A key gives up 11 bits to its place in the group.
 
 
 def tile_length(frame: Frame) -> int:
-    return min(max(round_up(TILE_BYTES // (2 * frame.pitch), 8), 128), 1024)
-
-
-def group_size(k: int, width: int, most: int) -> int:
-    """Small groups are skipped more often, but each costs a bound to store and to keep up."""
-    worth_a_bound = min(512 // width, 64)
-    return min(round_up(max(-(-k // max(most, 1)), worth_a_bound, 1), PANEL), LARGEST_GROUP)
+    least = min(max(LARGEST_TILE // (2 * frame.pitch), 1), 128)
+    return round_up(min(max(TILE_BYTES // (2 * frame.pitch), least), 1024), 8)
 
 
 class BoundsCache:
-    """Bounds take at most half of the free memory, with fewer groups if need be."""
+    """Small groups of centers are skipped more often, but each costs a bound for every row."""
 
     def __init__(self, rows: RowSource) -> None:
         self._rows, self._allocated_for = rows, (0, 0)
@@ -35,8 +30,8 @@ class BoundsCache:
             return
         self._allocated_for = (k, tile)
         rows, self._all = self._rows, np.empty(0)  # The old bounds' memory is free for the new.
-        affordable = rows.scratch.free // (8 * rows.count + 1) - 1
-        self.group_size = group_size(k, rows.width, min(affordable, MOST_GROUPS))
+        groups = rows.memory.bounds_per_row(rows.count, rows.width, k)
+        self.group_size = min(round_up(-(-k // groups), PANEL), LARGEST_GROUP)
         self._shapes = []
         for span in rows.spans:
             tiles = -((span.start - span.stop) // tile)
@@ -61,7 +56,7 @@ class CodesCache:
 
     def allocate(self) -> None:
         rows, pitch = self._rows, self._pitch
-        room = (rows.scratch.free - rows.cache_bytes) * 3 // 4
+        room = rows.memory.for_codes()
         spans = [span for span in rows.spans if span.stop * (2 * pitch + 4 * self._figures) <= room]
         if spans and rows.revisited and not self._kept:
             gap = 2 * OVERRUN  # A whole cache line.

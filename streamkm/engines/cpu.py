@@ -31,7 +31,6 @@ class CpuEngine(Engine):
         self._bounds_failed = False
 
     def assign(self, centers: Array, measure: bool) -> Tally:
-        # The order of the allocations is that of their claims on memory.
         labels, squared = self.labels, self.squared if measure else NOTHING
         first = len(centers) != len(self._centers)
         if first:

@@ -7,10 +7,8 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.geometry import padded
 from streamkm.kernels import codes
-from streamkm.kernels.codes import CENTER_LIMITS, ROW_LIMITS, Frame
+from streamkm.kernels.codes import CENTER_LIMITS, ROW_LIMITS, WIDEST_COARSE, Frame
 from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
-
-WIDEST_COARSE = 32_768  # Sums of byte products stay within int32.
 
 
 def origin_and_unit(probe: Array) -> tuple[Array, float]:

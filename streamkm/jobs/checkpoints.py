@@ -3,16 +3,16 @@
 import json
 import zipfile
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamkm.base.errors import StreamkmError
 from streamkm.kmeans.state import Start, State
 from streamkm.storage.durable import write_atomically
-from streamkm.storage.manifest import FORMAT_VERSION
+from streamkm.storage.manifest import FORMAT_VERSION, check_version
 
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -71,8 +71,15 @@ class Checkpoints:
 
 
 def _read(path: Path) -> Checkpoint | None:
-    with suppress(*_DAMAGE), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-        if arrays.zip.testzip() is None:
+    """None if the file is absent or torn. One of another version is refused."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            if arrays.zip.testzip() is not None:
+                return None
             notes = json.loads(arrays["notes"].item())
+            check_version(path, notes.get("format_version"))
             return Checkpoint.restore(arrays["centers"], arrays["history"], notes)
-    return None
+    except StreamkmError:
+        raise
+    except _DAMAGE:
+        return None

@@ -1,16 +1,13 @@
 """One job at a time on an output, without `flock`, which shared file systems may have off."""
 
 import os
-import secrets
-import socket
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from streamkm.base.errors import StreamkmError, naming
+from streamkm.storage.owners import describe_owner, owner_is_alive, owner_tag
 
 PREFIX = "claim@"
 HEARTBEAT_SECONDS = 5
@@ -26,8 +23,7 @@ class Claim:
 
     def __init__(self, folder: Path, output: Path) -> None:
         self._output = output
-        started = int(psutil.Process().create_time())
-        self._file = folder / f"{PREFIX}{_host()}@{os.getpid()}@{started}@{secrets.token_hex(4)}"
+        self._file = folder / f"claim{owner_tag()}"
         with naming(folder, "write in"):
             self._file.touch()
         try:
@@ -79,22 +75,8 @@ def claims_in(folder: Path) -> set[Path]:
 
 def holder_of(claim: Path, now: float) -> str | None:
     """Who holds a claim, for people; None if that job is dead."""
-    _, host, pid, started, _ = claim.name.split("@")
     with suppress(FileNotFoundError):
-        beating = now - claim.stat().st_mtime < SILENT_SECONDS
-        if _is_running(int(pid), int(started)) if host == _host() else beating:
-            return f"process {pid} on {host.partition('+')[0]}"
+        beating, alive = now - claim.stat().st_mtime < SILENT_SECONDS, owner_is_alive(claim)
+        if beating if alive is None else alive:
+            return describe_owner(claim)
     return None
-
-
-def _host() -> str:
-    """Containers may share a name but not their process numbers."""
-    namespace = Path("/proc/self/ns/pid")
-    return socket.gethostname() + (f"+{namespace.stat().st_ino}" if namespace.exists() else "")
-
-
-def _is_running(pid: int, started: int) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        return abs(process.create_time() - started) < 3 and process.status() != psutil.STATUS_ZOMBIE
-    return False

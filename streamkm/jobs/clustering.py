@@ -16,22 +16,22 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Computing, Predicting, Resources, Saving, Settings
 from streamkm.data.dataset import Dataset
-from streamkm.data.loading import memory_for_centers
 from streamkm.engines.choice import engine_for
 from streamkm.jobs.checkpoints import Checkpoint
 from streamkm.jobs.fitting import Fitting
 from streamkm.jobs.job import AnyPath, Job, working
 from streamkm.jobs.labelling import Labeller, write_assignment
+from streamkm.jobs.needs import require_for_labels
 from streamkm.jobs.preparing import (
     Inputs,
     is_named,
     load_dataset,
     open_inputs,
     quick_to_reread,
-    starting_centers,
 )
-from streamkm.jobs.recipe import Recipe, as_recipe, digest
+from streamkm.jobs.recipe import Recipe, as_recipe, digest, is_same
 from streamkm.jobs.run import Run, model_parts
+from streamkm.kmeans.start import working_bytes
 from streamkm.kmeans.state import Outcome, State
 
 
@@ -51,33 +51,49 @@ def cluster(
     `output`, the run is saved there and the same call again resumes it. `comm` is an mpi4py
     communicator, all of whose ranks make this call.
     """
+    return run_clustering(data, k, output, comm, progress, options)
+
+
+def run_clustering(
+    data: Any,
+    k: int | Sequence[int],
+    output: AnyPath | None,
+    comm: Any,
+    progress: Progress | None,
+    options: dict[str, Any],
+    disposable: bool = False,
+) -> Run:
     clock = [time.perf_counter()]
     groups = sort_options(options, Settings, Reading, Resources, Computing, Saving)
     settings, reading, resources, computing, saving = groups
     ks, path = _cluster_counts(k), None if output is None else Path(output)
     given = [data, settings.weights, None if is_named(settings.init) else settings.init]
-    with working(output, given, resources, saving, comm, progress) as job:
+    with working(output, given, resources, saving, comm, progress, disposable) as job:
+        described = _describe(ks, settings)
+        job.check_same("options", lambda: (described, reading))
         make_engine = engine_for(computing, job.runtime.comm)
         inputs = open_inputs(job, data, reading, ks, settings)
-        job.scratch.reserve(memory_for_centers(max(ks), inputs.table.shape[1], job.runtime))
-        described = _describe(ks, settings, inputs)
-        recipe = cache(lambda: _recipe(described, inputs))
+        count, width = inputs.table.shape
+        starting = working_bytes(min(count, settings.sample or count), width, ks, settings)
+        require_for_labels(job.runtime, inputs.table, max(ks), start=starting)
+        recipe = cache(lambda: _recipe(job, described, inputs))
         earlier = job.workplace.begin(recipe)
-        if earlier and earlier.attributes["recipe"] == recipe():
+        if earlier and is_same(earlier.attributes["recipe"], recipe()):
             job.runtime.progress.say(f"{output} is already complete.")
             return Run(earlier, path, earlier.attributes["n_iter"]).fetched()
 
         provenance = job.provenance(data, reading, inputs.table, recipe)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
         inputs = replace(inputs, table=quick_to_reread(job, inputs.table))
-        dataset = load_dataset(job, inputs, max(ks), settings, make_engine)
+        dataset = load_dataset(job, inputs, max(ks), settings, make_engine, starting)
         clock.append(time.perf_counter())
         fitting = Fitting(job, earlier)
         if inputs.centers is None or fitting.latest:
-            start = fitting.start(dataset, ks, settings)
+            with job.runtime.memory.borrowing(starting):
+                start = fitting.start(dataset, ks, settings)
         else:
             normalization = dataset.traits.normalization
-            start = Checkpoint(State(starting_centers(inputs, normalization, settings.spherical)))
+            start = Checkpoint(State(inputs.centers.normalized(normalization, settings.spherical)))
         clock.append(time.perf_counter())
         outcome = fitting.iterate(dataset, start, settings)
         clock.append(time.perf_counter())
@@ -100,20 +116,22 @@ def _cluster_counts(k: Any) -> list[int]:
     return ks
 
 
-def _describe(ks: list[int], settings: Settings, inputs: Inputs) -> dict[str, Any]:
+def _describe(ks: list[int], settings: Settings) -> dict[str, Any]:
     """The settings as JSON."""
     return {
         "k": ks[0] if len(ks) == 1 else ks,
         **{spec.name: getattr(settings, spec.name) for spec in fields(settings)},
-        "init": settings.init if inputs.centers is None else "given",
-        "weights": inputs.weights is not None,
+        "init": settings.init if is_named(settings.init) else "given",
+        "weights": settings.weights is not None,
     }
 
 
-def _recipe(described: dict[str, Any], inputs: Inputs) -> Recipe:
-    given: Recipe = {} if inputs.centers is None else {"init": digest(inputs.centers)}
+def _recipe(job: Job, described: dict[str, Any], inputs: Inputs) -> Recipe:
+    given: Recipe = {} if inputs.centers is None else {"init": digest(inputs.centers.values)}
     given["weights"] = inputs.weights and inputs.weights.identity()
-    return as_recipe(job="cluster", input=inputs.table.identity(), **described | given)
+    return as_recipe(
+        job="cluster", **job.identify(inputs.table, inputs.weights), **described | given
+    )
 
 
 def _write(

@@ -10,14 +10,18 @@ from streamkm.base.errors import StreamkmError
 from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
+from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources, Saving, Storing
 from streamkm.base.table import Table
-from streamkm.data.survey import Surveyor
+from streamkm.data.survey import MOMENT_BYTES, Surveyor
 from streamkm.jobs.job import AnyPath, Job, working
+from streamkm.jobs.needs import require_for_store
 from streamkm.jobs.recipe import as_recipe
-from streamkm.jobs.workplace import Filling
+from streamkm.jobs.workplace import Filling, copy_ids
 from streamkm.storage.containers import ArraySpec, chunk_rows_for
 from streamkm.storage.stored import chunk_parts
+
+WIDEST_WITH_MOMENTS = 4096  # Exact moments take 4 KB a column. Past this, `standard` costs a pass.
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,15 @@ def convert(
     groups = sort_options(options, Storing, Reading, Resources, Saving)
     storing, reading, resources, saving = groups
     with working(store, [inputs], resources, saving, comm, progress) as job:
+        job.check_same("options", lambda: (storing, reading))
         table = job.open(inputs, reading)
-        recipe = as_recipe(job="convert", input=table.identity(), **asdict(storing))
+        copier = Copier(table, storing)
+        copier.require_memory(job.runtime)
+        recipe = as_recipe(job="convert", **job.identify(table), **asdict(storing))
         done = job.workplace.begin(lambda: recipe)
         if done:
             job.runtime.progress.say(f"{store} is already complete.")
         else:
-            copier = Copier(table, storing)
             writer = job.workplace.writer(copier.arrays, copier.inspect)
             copier.fill(job, writer, job.provenance(inputs, reading, table, lambda: recipe))
             done = job.workplace.commit()
@@ -73,8 +79,13 @@ class Copier:
         if table.id_width:
             ids = ArraySpec((count,), f"S{table.id_width}", self._chunk, storing.compress)
             self.arrays["ids"] = ids
-        self._surveyor = Surveyor(table.shape, moments=True)
+        self._moments = range(width if width <= WIDEST_WITH_MOMENTS else 0)
+        self._surveyor = Surveyor(count, self._moments)
         self._missing: list[int] = []
+
+    def require_memory(self, runtime: Runtime) -> None:
+        row_bytes = self._table.shape[1] * self._dtype.itemsize + self._table.id_width
+        require_for_store(runtime, self._table, row_bytes, len(self._moments) * MOMENT_BYTES)
 
     def inspect(self, name: str, start: int, values: Array) -> None:
         if name == "rows" and self._surveyor.add(start, as_rows(values)):
@@ -88,7 +99,7 @@ class Copier:
         def copy(span: range) -> None:
             writer.put("rows", span.start, self._cast(table.read(span.start, span.stop), span))
             if table.id_width:
-                writer.put("ids", span.start, table.read_ids(span.start, span.stop))
+                copy_ids(table, span, writer)
             runtime.progress.advance(len(span))
             pacer.tick()
 

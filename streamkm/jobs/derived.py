@@ -1,12 +1,16 @@
 """What the jobs that turn a run into one plain file have in common."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from streamkm.base.errors import StreamkmError, naming
 from streamkm.jobs.draft import check_apart
 from streamkm.jobs.run import Run
+from streamkm.storage.durable import write_atomically
+from streamkm.storage.suffixes import STDOUT, check_local
 
 
 def sources_of(run: Run, attribute: str = "source") -> list[Path]:
@@ -20,14 +24,37 @@ def files_of(run: Run) -> list[Path]:
     return [*filter(None, [run.path]), *sources_of(run), *sources_of(run, "weights_source")]
 
 
+def is_stream(output: Path) -> bool:
+    """Whether an output is written as it comes: standard output, a pipe or a device."""
+    is_descriptor = str(output).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"))
+    return output == STDOUT or is_descriptor or output.is_fifo() or output.is_char_device()
+
+
 def make_way(output: Path, inputs: Sequence[Path], force: bool) -> None:
     """Refuse an output that would cost the user a file, and create its folder."""
+    check_local(output)
+    if is_stream(output):
+        return
     check_apart(output, inputs)
     if output.exists() and not output.is_file():
         raise StreamkmError(f"{output} is not an ordinary file. Choose another output.")
     if os.path.lexists(output) and not force:
         raise StreamkmError(
-            f"{output} exists. Pass --force to replace it, or choose another output."
+            f"{output} exists. Pass `--force` to replace it, or choose another output."
         )
     with naming(output.parent, "create"):
         output.parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def writing(output: Path) -> Iterator[BinaryIO]:
+    """A file gets its name when it is complete. A stream is written as it comes."""
+    if not is_stream(output):
+        with write_atomically(output) as file:
+            yield file
+        return
+    with (
+        naming(output, "write"),
+        os.fdopen(os.dup(1), "wb") if output == STDOUT else output.open("ab") as stream,
+    ):
+        yield stream

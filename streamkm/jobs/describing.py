@@ -65,7 +65,7 @@ def _describe_ours(path: Path, reading: Reading) -> Description | None:
 
 def _describe_input(data: Any, reading: Reading, runtime: Runtime) -> Description:
     with closing(InMemory(runtime)) as workplace, runtime.comm.together():
-        table = open_input(data, reading, runtime, lambda: workplace.subfolder("spool"))
+        table = open_input(data, reading, runtime, workplace.spool)
         return _describe_table(table)
 
 
@@ -152,7 +152,9 @@ def _describe_unfinished(folder: Path) -> Description:
         "chunks_saved": chunks and chunks[0],
         "chunks": chunks and chunks[1],
         "settings": {
-            name: value for name, value in recipe.items() if name not in ("job", "input", "run")
+            name: value
+            for name, value in recipe.items()
+            if name not in ("job", "input", "content", "run")
         },
-        "advice": None if holder else "Run the same command again to resume.",
+        "advice": None if holder else "Run the same command again, without --force, to resume.",
     }

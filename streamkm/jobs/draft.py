@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from streamkm.base.comm import Comm
 from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.runtime import Runtime
 from streamkm.jobs.claim import PREFIX, Claim
-from streamkm.jobs.recipe import Recipe, differences
-from streamkm.jobs.workplace import Inspect, Workplace
+from streamkm.jobs.recipe import Recipe, differences, is_same
+from streamkm.jobs.watching import InputChanged
+from streamkm.jobs.workplace import SPOOL, Inspect, Workplace
 from streamkm.storage.containers import (
     ArraySpec,
     Container,
@@ -23,6 +24,7 @@ from streamkm.storage.durable import remove, sync_folder, write_atomically
 from streamkm.storage.suffixes import PARTIAL_SUFFIX
 
 RECIPE = "recipe.json"
+REPLACING = "replacing"  # Marks work that `--force` began, so that it resumes without that flag.
 MARK = ".streamkm"  # First in and last out, so that a folder of ours is always known for one.
 
 
@@ -32,13 +34,15 @@ class Draft(Workplace):
     output: Path
     folder: Path
 
-    def __init__(self, output: Path, comm: Comm, force: bool) -> None:
+    def __init__(self, output: Path, runtime: Runtime, force: bool, disposable: bool) -> None:
+        super().__init__(runtime)
         check_suffix(output)
-        self.output, self._comm, self._force = output, comm, force
+        self.output, self._comm = output, runtime.comm
+        self._force, self._disposable = force, disposable
         self.folder = output.with_name(output.name + PARTIAL_SUFFIX)
         self._building = self.folder / "output" / output.name
         self._claim: Claim | None = None
-        self._worth_keeping = False
+        self._worth_keeping = self._chunks_in_doubt = False
 
     def open(self) -> None:
         self._comm.once(self._claim_folder)
@@ -66,11 +70,22 @@ class Draft(Workplace):
 
     def before_saving(self) -> None:
         self._check_claim()
+        self.check_input()
         self._worth_keeping = True
 
+    def check_input(self) -> None:
+        try:
+            super().check_input()
+        except InputChanged:
+            self._chunks_in_doubt = self._comm.size > 1  # Other ranks save without this check.
+            raise
+
     def close(self) -> None:
-        """Not collective."""
+        super().close()
         if self._claim:
+            if self._claim.is_held:
+                for name in [SPOOL, *["input", "output"] * self._chunks_in_doubt]:
+                    remove(self.folder / name)
             tidy = self._claim.is_held and not self._worth_keeping
             if tidy:
                 self._clear()
@@ -96,25 +111,36 @@ class Draft(Workplace):
             (self.folder / MARK).touch()
         self._claim = Claim(self.folder, self.output)
         self._worth_keeping = (self.folder / RECIPE).exists()
+        remove(self.folder / SPOOL)
 
     def _begin(self, recipe: Recipe) -> bool:
-        unfinished, finished = read_recipe(self.folder), None
-        if self.output.exists() and not self._force:
+        """Whether the finished output is the job's, or one that the job continues."""
+        unfinished = None if self._force else read_recipe(self.folder)
+        resumes = unfinished is not None and not differences(unfinished, recipe)
+        replaces = self._force or (resumes and (self.folder / REPLACING).exists())
+        finished = None
+        if self.output.exists() and not replaces:
             finished = open_container(self.output).attributes["recipe"]
-            self._refuse_if_other(self.output, finished, recipe)
-            if finished == recipe:
-                self._worth_keeping = unfinished not in (None, recipe)
-                return True
-        if unfinished == recipe:
-            return finished is not None
+            # Version 0.1.0 left no mark, and its recipes have no "content".
+            unmarked = resumes and "content" not in (unfinished or ())
+            if differences(finished, recipe) and (self._disposable or unmarked):
+                finished, replaces = None, True
+            else:
+                self._refuse_if_other(self.output, finished, recipe)
+        if finished and is_same(finished, recipe):
+            self._worth_keeping = unfinished is not None and not is_same(unfinished, recipe)
+            return True
 
-        if unfinished is not None and not self._force:
+        if unfinished is not None and not self._disposable:
             self._refuse_if_other(self.folder, unfinished, recipe)
-        if unfinished is None or differences(unfinished, recipe):
-            self._clear(keep="spool")
+        if not (unfinished and resumes):
+            self._clear(keep=SPOOL)
             self._worth_keeping = False
-        else:  # The checkpoints hold, but the run will end elsewhere.
+        elif not is_same(unfinished, recipe):  # The checkpoints hold, but the run ends elsewhere.
             remove(self._building.parent)
+        if replaces and self.output.exists():
+            with naming(self.folder, "write in"):
+                (self.folder / REPLACING).touch()
         with write_atomically(self.folder / RECIPE) as file:
             file.write(json.dumps(recipe).encode())
         return finished is not None
@@ -123,7 +149,7 @@ class Draft(Workplace):
         if found := differences(old, new):
             raise StreamkmError(
                 f"{path} holds other work: {'; '.join(found)}. "
-                "Pass --force to replace it, or choose another output."
+                "Pass `--force` to replace it, or choose another output."
             )
 
     def _commit(self) -> None:
@@ -134,6 +160,7 @@ class Draft(Workplace):
                 self.output.rename(self.folder / "replaced")
             self._building.replace(self.output)
             sync_folder(self.output.parent)
+            remove(self.folder / REPLACING)
         self._worth_keeping = False
 
     def _clear(self, keep: str = "") -> None:
@@ -157,6 +184,6 @@ def check_apart(output: Path, inputs: Sequence[Path]) -> None:
 
 def read_recipe(folder: Path) -> Recipe | None:
     """That of the unfinished work in a NAME.partial folder."""
-    with naming(folder / RECIPE, "read"), suppress(FileNotFoundError, json.JSONDecodeError):
+    with naming(folder / RECIPE, "read"), suppress(FileNotFoundError, ValueError):
         return json.loads((folder / RECIPE).read_bytes())
     return None

@@ -1,6 +1,5 @@
 """The workplace of a job that has no output file. Every rank ends with the whole result."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from streamkm.base.runtime import Runtime
 from streamkm.jobs.recipe import Recipe
 from streamkm.jobs.workplace import HeldOutput, Inspect, Workplace
 from streamkm.storage.containers import ArraySpec
-from streamkm.storage.durable import remove
 
 
 class Arrays:
@@ -47,28 +45,18 @@ class Arrays:
 
 
 class InMemory(Workplace):
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._temporary: Path | None = None
-
     def subfolder(self, name: str) -> Path:
-        parent, once = self._runtime.scratch, self._runtime.comm.once
-        with naming(parent or tempfile.gettempdir(), "write in"):
-            root = self._temporary or once(lambda: Path(tempfile.mkdtemp("-streamkm", dir=parent)))
-            self._temporary = root
-            once(lambda: (root / name).mkdir(exist_ok=True))
-        return root / name
+        with naming(folder := self.temporary() / name, "create"):
+            self.runtime.comm.once(lambda: folder.mkdir(exist_ok=True))
+        return folder
 
     def begin(self, recipe: Callable[[], Recipe]) -> None:
         return None
 
     def writer(self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None) -> Arrays:
-        self._arrays = Arrays(arrays, inspect, self._runtime)
+        self._arrays = Arrays(arrays, inspect, self.runtime)
         return self._arrays
 
     def commit(self) -> HeldOutput:
+        self.runtime.comm.once(self.check_input)
         return self._arrays.finished
-
-    def close(self) -> None:
-        if self._temporary and self._runtime.comm.rank == 0:
-            remove(self._temporary)

@@ -1,6 +1,8 @@
 """What the jobs that write a store or a run have in common."""
 
+import json
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,8 +13,10 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources, Saving
+from streamkm.base.sizes import MIB
 from streamkm.base.table import Table
 from streamkm.data.scratch import ScratchSpace
+from streamkm.jobs.agreement import check_same, check_same_paths, sample_of
 from streamkm.jobs.draft import Draft, check_apart
 from streamkm.jobs.in_memory import InMemory
 from streamkm.jobs.pacing import Pacer, pacing
@@ -20,9 +24,10 @@ from streamkm.jobs.recipe import Recipe
 from streamkm.jobs.runtime import running
 from streamkm.jobs.workplace import Filling, Workplace
 from streamkm.kernels.compiler import announcing
-from streamkm.storage.opening import input_paths, open_input
+from streamkm.storage.opening import input_paths, named_paths, open_input
 
 AnyPath: TypeAlias = str | os.PathLike[str]
+WHOLLY_COMPARED = 256 * MIB  # Larger files are told apart by their size, their time and a sample.
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,28 @@ class Job:
     saving: Saving
 
     def open(self, data: Any, reading: Reading | None = None) -> Table:
-        return open_input(
-            data, reading or Reading(), self.runtime, lambda: self.workplace.subfolder("spool")
-        )
+        comm, watch, paths = self.runtime.comm, self.workplace.watch, named_paths(data)
+        check_same_paths(comm, data)
+        if comm.rank == 0:  # Text is read once even as it is opened.
+            watch.add(path.absolute() for path in paths if path.is_file())
+        table = open_input(data, reading or Reading(), self.runtime, self.workplace.spool)
+        if comm.rank == 0:
+            watch.add(table.files())
+        self.check_same("values", lambda: sample_of(table, read_rows=not paths))
+        return table
+
+    def check_same(self, what: str, describe: Callable[[], Any]) -> None:
+        check_same(self.runtime.comm, what, describe)
+
+    def identify(self, table: Table, weights: Table | None = None) -> Recipe:
+        """The part of a recipe that stands for the input."""
+
+        def content() -> Recipe:
+            names = zlib.crc32(json.dumps(table.column_names).encode())
+            found = {"bytes or ids": table.content(WHOLLY_COMPARED), "column names": names}
+            return found | {"weights": weights and weights.content(WHOLLY_COMPARED)}
+
+        return {"input": table.identity(), "content": self.runtime.comm.once(content)}
 
     def open_rows(self, data: Any, reading: Reading) -> Table:
         """The main input, with a word on what is left out of it."""
@@ -59,6 +83,7 @@ class Job:
         """Within this block, this rank puts its rows. After it, those of all ranks are there."""
         with self.saving_with(writer.save) as pacer:
             yield pacer
+            self.runtime.comm.once(self.workplace.check_input)
             writer.complete()
 
     def share_of(self, ranges: Sequence[range]) -> list[range]:
@@ -73,11 +98,13 @@ class Job:
         self, data: Any, reading: Reading, table: Table, recipe: Callable[[], Recipe]
     ) -> dict[str, Any]:
         """The attributes that say what an output was made from."""
-        found = {"column_names": list(table.column_names)} if table.column_names else {}
+        found: dict[str, Any] = (
+            {"column_names": list(table.column_names)} if table.column_names else {}
+        )
+        found["reading"] = reading.given()
         if not self.workplace.output:
             return found
-        source = self.paths_of(data)
-        return {**found, "recipe": recipe(), "source": source, "reading": reading.given()}
+        return {**found, "recipe": recipe(), "source": self.paths_of(data)}
 
     def paths_of(self, data: Any) -> list[str]:
         """From the output's folder, so that they still hold when the two have moved together."""
@@ -93,18 +120,25 @@ def working(
     saving: Saving,
     comm: Any,
     progress: Progress | None,
+    disposable: bool = False,
 ) -> Iterator[Job]:
+    """A `disposable` output is resumed if it fits the job, and replaced if it does not."""
     with running(resources, comm, progress) as runtime, announcing(runtime.progress.say):
         workplace: Draft | InMemory
+        check_same(runtime.comm, "outputs", lambda: output and Path(output).name)
         if output is None:
             workplace = InMemory(runtime)
         else:
             check_apart(Path(output), [path for data in inputs for path in input_paths(data)])
-            workplace = Draft(Path(output), runtime.comm, saving.force)
+            workplace = Draft(Path(output), runtime, saving.force, disposable)
         with closing(workplace):
             if isinstance(workplace, Draft):
                 workplace.open()
             # Leaving this block stops all ranks, so that none writes while the folder is cleared.
             with runtime.comm.together():
                 scratch = ScratchSpace(runtime.memory, runtime.scratch or workplace.folder)
-                yield Job(runtime, workplace, scratch, saving)
+                try:
+                    yield Job(runtime, workplace, scratch, saving)
+                except Exception:
+                    workplace.check_input()  # A changed input is the cause of any other failure.
+                    raise

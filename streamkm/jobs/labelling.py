@@ -11,21 +11,18 @@ from streamkm.base.normalization import Normalization
 from streamkm.base.settings import Predicting
 from streamkm.base.sums import Grid, new_ledger, total
 from streamkm.base.table import Table
-from streamkm.data.blocks import Blocks
+from streamkm.data.blocks import PROBE_ROWS, Blocks
 from streamkm.data.dataset import Dataset
 from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import Job
-from streamkm.jobs.workplace import Filling
+from streamkm.jobs.workplace import Filling, copy_ids
 from streamkm.kernels.sums import enter_all
 from streamkm.storage.containers import ArraySpec, chunk_rows_for
-
-PROBE_CENTERS = 64
 
 
 def write_assignment(job: Job, data: Dataset) -> Filling:
     """The labels that the dataset's last assignment left with its engine."""
     table, engine = data.blocks.table, data.engine
-    data.blocks.forget()  # The writer needs room for its chunks.
     writer = job.workplace.writer(_arrays(table, top=1))
 
     def write(rows: slice) -> None:
@@ -80,7 +77,7 @@ class Labeller:
             table, rows, job.runtime, job.scratch, len(centers), revisited=False, top=top
         )
         blocks.normalization = self._normalization
-        probe = centers[:: -(-len(centers) // PROBE_CENTERS)]
+        probe = centers[:: -(-len(centers) // PROBE_ROWS)]
         nearest = self._make_engine(blocks, Grid((0,)), probe).ranker(centers, top)
 
         def label(block: Block) -> None:
@@ -96,7 +93,7 @@ class Labeller:
                 writer.put("top_labels", start, labels)
                 writer.put("top_distances", start, distances)
             if table.id_width:
-                writer.put("ids", start, table.read_ids(start, start + len(labels)))
+                copy_ids(table, range(start, start + len(labels)), writer)
             self._pacer.tick()
 
         blocks.map(label)
@@ -134,6 +131,6 @@ def _copy_ids(job: Job, table: Table, ranges: Sequence[range], writer: Filling) 
     if table.id_width:
         length = chunk_rows_for(table.shape[0], table.id_width)
         job.runtime.workers.map(
-            lambda span: writer.put("ids", span.start, table.read_ids(span.start, span.stop)),
+            lambda span: copy_ids(table, span, writer),
             [span for rows in ranges for span in table.spans(rows, length)],
         )

@@ -11,12 +11,11 @@ from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Computing, Predicting, Resources, Saving
-from streamkm.base.table import Table
-from streamkm.base.wording import counted
-from streamkm.data.loading import memory_for_centers
 from streamkm.engines.choice import engine_for
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.labelling import Labeller
+from streamkm.jobs.matching import check_columns, reading_for
+from streamkm.jobs.needs import require_for_labels
 from streamkm.jobs.recipe import Recipe, as_recipe, digest
 from streamkm.jobs.run import Run, load, model_parts
 
@@ -41,18 +40,20 @@ def predict(
     inputs = [data, *filter(None, [model.path])]
     with working(output, inputs, resources, saving, comm, progress) as job:
         make_engine = engine_for(computing, job.runtime.comm)
-        table = job.open_rows(data, reading)
-        check_columns(model, table)
+        arrays, attributes = model_parts(model.centers, model.normalization)
+        job.check_same("centers", lambda: digest(*arrays.values()) | attributes)
+        job.check_same("options", lambda: (predicting, reading))
+        table = job.open_rows(data, reading_for(model, reading))
+        check_columns(model, table, reading)
         if predicting.top > (k := len(model.centers)):
             raise StreamkmError(f"--top is {predicting.top}, and the run has only {k} centers.")
-        job.scratch.reserve(memory_for_centers(k, table.shape[1], job.runtime))
-        arrays, attributes = model_parts(model.centers, model.normalization)
+        require_for_labels(job.runtime, table, k, predicting.top)
 
         @cache
         def recipe() -> Recipe:
             centers = digest(*arrays.values()) | attributes
             return as_recipe(
-                job="predict", input=table.identity(), run=centers, **asdict(predicting)
+                job="predict", **job.identify(table), run=centers, **asdict(predicting)
             )
 
         done = job.workplace.begin(recipe)
@@ -72,17 +73,3 @@ def predict(
             done = job.workplace.commit()
     timings = {"total": time.perf_counter() - started}
     return Run(done, None if output is None else Path(output), timings=timings).fetched()
-
-
-def check_columns(model: Run, table: Table) -> None:
-    if table.shape[1] != (width := model.centers.shape[1]):
-        found = counted(table.shape[1], "column")
-        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
-    fitted, given = model.output.attributes.get("column_names"), list(table.column_names or ())
-    if fitted and any(
-        own != name and name in fitted for own, name in zip(fitted, given, strict=False)
-    ):
-        raise StreamkmError(
-            f"The columns of {table.name} are in another order than the run's. "
-            f"Pass --columns '{','.join(fitted)}'."
-        )

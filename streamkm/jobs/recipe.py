@@ -20,11 +20,20 @@ def digest(*arrays: Array) -> dict[str, Any]:
     return {"values": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()}
 
 
+def is_same(old: Recipe, new: Recipe) -> bool:
+    return _completed(old, new) == new
+
+
+def _completed(old: Recipe, new: Recipe) -> Recipe:
+    """Version 0.1.0 did not record the "content" of the input."""
+    return {"content": new["content"], **old}
+
+
 def differences(old: Recipe, new: Recipe) -> list[str]:
     """For people: what stands in the way of going on from `old` to `new`."""
     if old.get("job") != new["job"]:
         return [f"it comes from `{old.get('job')}`"]
-    return list(_differences(old, new))
+    return list(_differences(_completed(old, new), new))
 
 
 def _differences(old: Recipe, new: Recipe) -> Iterator[str]:
@@ -34,9 +43,9 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[str]:
             continue
         if isinstance(was, dict) and isinstance(now, dict):
             parts = [part for part in {**was, **now} if was.get(part) != now.get(part)]
-            yield f"the {name} has changed ({', '.join(parts)})"
+            yield f"the {'input' if name == 'content' else name} has changed ({', '.join(parts)})"
         else:
-            yield f"{'-k' if name == 'k' else flag(name)} was {_shown(was)}, and is {_shown(now)}"
+            yield f"{'k' if name == 'k' else flag(name)} was {_shown(was)}, and is {_shown(now)}"
 
 
 def _shown(value: Any) -> str:

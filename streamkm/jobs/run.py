@@ -89,7 +89,7 @@ class Run:
         columns = (self._read("mean"), self._read("scale")) if self._has("mean") else (None, None)
         return Normalization(self.output.attributes["unit_length"], *columns)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.output.shape("labels")[0]
 
@@ -108,7 +108,7 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """The figures, as JSON."""
-        k, width = self.output.shape("centers")
+        k, width = self.centers.shape
         return {
             "output": self.path and str(self.path),
             "rows": self.count,
@@ -122,6 +122,12 @@ class Run:
             "candidates": self.candidates,
             "timings": self.timings,
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is large stays in its file."""
+        if self.path and self.fetched().count <= FEW_ROWS:
+            _ = self.ids, self.top_labels, self.top_distances
+        return self.__dict__
 
     def __repr__(self) -> str:
         shown = ("rows", "k", "inertia", "n_iter", "converged")

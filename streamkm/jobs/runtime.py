@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from streamkm.base.errors import naming
+from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.progress import Progress
-from streamkm.base.runtime import INTERPRETER, Runtime
+from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources
-from streamkm.base.sizes import MIB, parse_size
+from streamkm.base.sizes import parse_size
 from streamkm.base.workers import Workers
 from streamkm.comm.launch import connect
 from streamkm.data.machine import available_memory, core_quota, own_cores
-
-LEAST_MEMORY = 16 * MIB
+from streamkm.storage.suffixes import check_local
 
 
 @contextmanager
@@ -31,20 +31,21 @@ def running(
 
         scratch = Path(resources.scratch) if resources.scratch else None
         if scratch:  # Now, and not when it is first needed, which may be hours from here.
+            check_local(scratch)
             with naming(scratch, "create the scratch folder"):
                 scratch.mkdir(parents=True, exist_ok=True)
 
         given = resources.memory
         node_budget = available_memory() * 9 // 10 if given is None else parse_size(given)
-        # One figure for all ranks, so that they make the same plans.
-        budget = min(ranks.allgather(node_budget // ranks.node_size))
+        budgets, counts = zip(
+            *ranks.allgather((node_budget // ranks.node_size, threads)), strict=True
+        )
         with closing(Workers(threads, ranks.check)) as workers:
             yield Runtime(
                 comm=ranks,
                 workers=workers,
                 progress=progress if progress and ranks.rank == 0 else Progress(),
-                budget=budget,
-                memory=max(budget - INTERPRETER, min(budget, LEAST_MEMORY)),
+                memory=MemoryPlan(min(budgets), ranks.node_size, max(counts), workers),
                 scratch=scratch,
                 io=resources.io,
             )

@@ -10,7 +10,7 @@ from streamkm.base.reading import Reading
 from streamkm.base.settings import Cleaning, Resources, Saving
 from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import working
-from streamkm.jobs.predicting import check_columns
+from streamkm.jobs.matching import check_columns, reading_for
 from streamkm.jobs.run import Run
 
 VALUES_AT_ONCE = 1 << 17
@@ -29,8 +29,8 @@ def transform(
     """Euclidean distances (n, k) from the normalized rows. Every rank computes all of them."""
     cleaning, reading, resources = sort_options(options, Cleaning, Reading, Resources)
     with working(None, [], resources, Saving(), comm, None) as job:
-        table, (k, width) = job.open(data, reading), model.centers.shape
-        check_columns(model, table)
+        table, (k, width) = job.open(data, reading_for(model, reading)), model.centers.shape
+        check_columns(model, table, reading)
         distances, ruler = np.empty((table.shape[0], k), dtype), _Ruler(model.centers)
         step = max(VALUES_AT_ONCE // (k + width), LEAST_ROWS)
 

@@ -1,13 +1,21 @@
 """Where a job builds its output: in NAME.partial, or in memory if it was given no name."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from streamkm.base.arrays import Array
+from streamkm.base.errors import naming
+from streamkm.base.runtime import Runtime
+from streamkm.base.table import Table
 from streamkm.jobs.recipe import Recipe
+from streamkm.jobs.watching import InputWatch
 from streamkm.storage.containers import ArraySpec
+from streamkm.storage.durable import remove, temporary_name
+
+SPOOL = "spool"
 
 # Sees every row of every array just once, on some rank: its name, the first row, the values.
 Inspect: TypeAlias = Callable[[str, int, Array], None]
@@ -46,11 +54,50 @@ class Filling(Protocol):
     def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None: ...
 
 
+def copy_ids(table: Table, rows: range, writer: Filling) -> None:
+    start = rows.start
+    for ids in table.read_ids(rows.start, rows.stop):
+        writer.put("ids", start, ids)
+        start += len(ids)
+
+
 class Workplace(ABC):
     """Methods are collective unless they say otherwise."""
 
     output: Path | None = None
     folder: Path | None = None  # Lasts from one attempt to the next.
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.watch = runtime, InputWatch()
+        self._temporary: Path | None = None
+
+    def spool(self) -> Path:
+        """Room for copies of text, which are of no use to a later attempt. All ranks can see it."""
+        comm, scratch = self.runtime.comm, self.runtime.scratch
+        if self.folder and not (scratch and comm.node_size == comm.size):
+            return self.subfolder(SPOOL)  # Other nodes may not see this one's scratch folder.
+        return self.temporary()
+
+    def temporary(self) -> Path:
+        """A folder that lasts until `close`, or after a kill until the next job makes one."""
+        parent = self.runtime.scratch or Path(tempfile.gettempdir())
+
+        def create() -> Path:
+            with naming(parent, "write in"):
+                (folder := temporary_name(parent)).mkdir(0o700)
+            return folder
+
+        self._temporary = self._temporary or self.runtime.comm.once(create)
+        return self._temporary
+
+    def check_input(self) -> None:
+        """Not collective. Only the first rank watches the files."""
+        self.watch.check()
+
+    def close(self) -> None:
+        """Not collective."""
+        if self._temporary and self.runtime.comm.rank == 0:
+            remove(self._temporary)
 
     @abstractmethod
     def subfolder(self, name: str) -> Path:

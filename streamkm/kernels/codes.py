@@ -33,6 +33,9 @@ from streamkm.kernels.vector import (
 )
 from streamkm.kernels.vector.products import HAS_VNNI, REGISTER_BYTES
 
+INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
+# Each value fits in int16. A dot product with its margin is at most (REACH + √d)², which fits in
+# int32 for up to 200 million columns.
 REACH = 32_000
 SLACK = 2.0**-19  # See `screen`.
 TINY = 1e-30
@@ -50,14 +53,36 @@ DEPTH = STEP // PANEL
 OVERRUN = 16  # Words are read and written this many at a time, so arrays of them end in padding.
 
 # The instruction for bytes wants one side unsigned, so rows' codes carry an offset. Its share is
-# taken off at the start of each run of words. Without VNNI, half of a run's columns add up in one
-# int16. Limits on those columns' norms keep that sum within (126 + 2) × (253 + 2) < 2¹⁵.
+# taken off at the start of each run of words.
 RUN = 32
 PARTIAL = int32 if HAS_VNNI else int16
 PARTIALS = STEP // 2 if HAS_VNNI else STEP
-OFFSET = 128 if HAS_VNNI else 64
-ROW_LIMITS = (127.0, np.inf, OFFSET) if HAS_VNNI else (63.0, 126.0, OFFSET)
-CENTER_LIMITS = (127.0, np.inf, 0) if HAS_VNNI else (127.0, 253.0, 0)
+OFFSET = 128 if HAS_VNNI else 64  # Without VNNI, two products must not saturate an int16.
+
+
+def rounding_error(columns: int) -> float:
+    """The most that rounding adds to the norm of so many columns of a code."""
+    return math.sqrt(columns) / 2 + 0.01  # The codes are made in float32: 3 × 2⁻²⁴ × REACH.
+
+
+def _lane_norms() -> tuple[float, float]:
+    """Limits on the norms of a row's and a center's columns that add up in one lane.
+
+    Without VNNI the lane is an int16, and takes at most half of a run's 2 × RUN columns. By Cauchy
+    and Schwarz, its sum is at most the product of the two norms after rounding.
+    """
+    if HAS_VNNI:
+        return np.inf, np.inf
+    row = math.sqrt(INT16_MAX / 2)  # A row's values have half the range of a center's.
+    return row - rounding_error(RUN), 2 * row - rounding_error(RUN)
+
+
+# For 8 bits: the largest value, the largest norm of a lane, and the offset.
+ROW_LIMITS = (OFFSET - 1.0, _lane_norms()[0], OFFSET)
+CENTER_LIMITS = (127.0, _lane_norms()[1], 0)
+# A whole dot product must fit in int32. Also, `_encode` adds up the squared errors in eight float32
+# lanes, and its allowance of 0.1% covers the rounding of 4096 terms in each.
+WIDEST_COARSE = min(INT32_MAX // int(ROW_LIMITS[0] * CENTER_LIMITS[0]), 8 * 4096)
 
 # What is kept beside a code: s; ‖x‖², which is negative if wild and NaN if incomplete; and for
 # 8 bits, bounds on ‖e‖ and on both ‖p‖ and ‖x / s‖.
@@ -99,7 +124,7 @@ def figures_for(frame: Frame) -> int:
 
 
 def margin_for(width: int, coarse: bool) -> int:
-    error = math.sqrt(width) / 2 + 0.01  # The codes are made in float32: 3 × 2⁻²⁴ × REACH.
+    error = rounding_error(width)
     return 1 if coarse else math.ceil(2 * REACH * error + error**2)
 
 

@@ -29,13 +29,20 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 class _Cache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """numba's own first imports all that compiling needs, SciPy included: most of a second."""
-        with self._guard_against_spurious_io_errors():
+        try:
             if found := self._load_overload(sig, target_context):
                 return found
+        except Exception:  # Unpickling a torn file can raise anything. Compiling replaces it.
+            with suppress(OSError):
+                self.flush()
         # Only in a process that compiles: loops over a row are short, and LLVM's unrolled copies
         # of them run slower and take a third longer to compile.
         binding.set_option("", "--unroll-runtime=false")
         return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk only costs the next process its compiling.
+            super().save_overload(sig, data)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

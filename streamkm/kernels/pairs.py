@@ -34,8 +34,8 @@ def add_alignments(rows: Rows, centers: Array, scores: Array, hand: Hand) -> Non
 
 @kernel
 def add_distances(rows: Array, clusters: Array, probes: Array, totals: Array) -> None:
-    """For each row at `probes`, add up its distances to each cluster's rows, in their order."""
+    """For each of the `probes`, add up its distances to each cluster's rows, in their order."""
     for row in range(len(rows)):
         for i in range(len(probes)):
-            squared = squared_distance(rows[row], rows, probes[i], rows.shape[1])
+            squared = squared_distance(rows[row], probes, i, rows.shape[1])
             totals[i, clusters[row]] += math.sqrt(squared)

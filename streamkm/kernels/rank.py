@@ -1,6 +1,7 @@
 """Each row's few nearest centers, in order, with no bounds kept.
 
 Centers go to the definition in the order of their keys, until the next key rules the rest out.
+The nearest so far are kept in a heap, with the farthest of them first.
 """
 
 import numpy as np
@@ -40,7 +41,7 @@ def rank(
     hand: Hand,
     keys: Array,
 ) -> None:
-    """Insert into each row's `labels` and `squared` (rows, m) the centers that beat its last.
+    """Fill each row's `labels` and `squared` (rows, m), which start as −1 and the row's limit.
 
     `tile` counts up from 0. `codes` are filled in unless `encoded`, and may have room for just
     that many rows. `keys` (STRETCH × BATCH,) int32 is working space.
@@ -62,6 +63,7 @@ def rank(
                         _try_in_order(rows, row, values, frame, panels, centers, own_keys, found)
 
     for row in range(rows.length):
+        _sort_heap(labels[row], squared[row])
         for place in range(labels.shape[1]):
             squared[row, place] = np.nan if labels[row, place] < 0 else squared[row, place]
 
@@ -91,14 +93,15 @@ def _try_in_order(
 ) -> None:  # fmt: skip
     labels, squared = found
     for turn in range(len(centers)):
-        place = _take_least(keys, len(centers), squared[-1], frame)
+        place = _take_least(keys, len(centers), squared[0], frame)
         if place < 0:
             return
         if turn == 0:
             read_row(rows, row, values)
         if centers[place] >= 0:
             distance = squared_distance(values, panels.exact, centers[place], rows.width)
-            _insert(labels, squared, centers[place], distance)
+            if _is_farther(squared[0], labels[0], distance, centers[place]):
+                _replace_farthest(labels, squared, len(labels), centers[place], distance)
 
 
 @inline
@@ -120,14 +123,30 @@ def _take_least(keys: Array, size: int, limit: float, frame: Frame) -> int:
 
 
 @inline
-def _insert(labels: Array, squared: Array, center: int, distance: float) -> None:
+def _is_farther(distance: float, center: int, other_distance: float, other: int) -> bool:
     """Ties go to the lower index. An empty place has −1, so a tie with its limit stays out."""
-    place = len(labels)
-    while place and distance <= squared[place - 1]:
-        if distance == squared[place - 1] and center > labels[place - 1]:
+    return distance > other_distance or (distance == other_distance and center > other)
+
+
+@inline
+def _replace_farthest(
+    labels: Array, squared: Array, size: int, center: int, distance: float
+) -> None:
+    place = 0
+    while 2 * place + 1 < size:
+        left, right = 2 * place + 1, min(2 * place + 2, size - 1)
+        take_right = _is_farther(squared[right], labels[right], squared[left], labels[left])
+        child = right if take_right else left
+        if not _is_farther(squared[child], labels[child], distance, center):
             break
-        place -= 1
-        if place + 1 < len(labels):
-            labels[place + 1], squared[place + 1] = labels[place], squared[place]
-    if place < len(labels):
-        labels[place], squared[place] = center, distance
+        labels[place], squared[place] = labels[child], squared[child]
+        place = child
+    labels[place], squared[place] = center, distance
+
+
+@inline
+def _sort_heap(labels: Array, squared: Array) -> None:
+    for last in range(len(labels) - 1, 0, -1):
+        center, distance = labels[last], squared[last]
+        labels[last], squared[last] = labels[0], squared[0]
+        _replace_farthest(labels, squared, last, center, distance)

@@ -9,7 +9,7 @@ They are also stored less TINY, which covers underflow. To bound from above, add
 from typing import Any
 
 import numpy as np
-from numpy import float32, int8, int16, int32, uint8
+from numpy import float32, int8, int16, int32, int64, uint8
 
 from streamkm.kernels.codes import (
     BATCH,
@@ -96,7 +96,8 @@ def pair_keys(
     frame: Frame, codes: Codes, batch: Any, panels: Panels, slots: Any
 ) -> tuple[Any, Any]:
     """The key of each row against the center in the same lane, and `ceilings` for it."""
-    starts, places = batch * frame.pitch, slots * panels.plain.shape[1]
+    starts = batch * frame.pitch
+    places = convert(slots, int64) * panels.plain.shape[1]  # k × d can pass 2³².
     products = splat(int32(0), PAIR_PRODUCTS)
     if frame.coarse:
         for j in range(0, frame.pitch, HALF):

@@ -10,10 +10,10 @@ from streamkm.kernels.vector import load, maximum, minimum, splat, where
 
 
 @kernel
-def survey(rows: Rows, ledgers: Array, values: Array) -> tuple[float, float, int, int]:
+def survey(rows: Rows, ledgers: Array, first: int, values: Array) -> tuple[float, float, int, int]:
     """The least magnitude but zero, the largest, the incomplete rows, and the first of those.
 
-    Adds each column's values and squares to `ledgers` (d, 2, LEDGER_SIZE), unless it is empty.
+    Adds the values and squares of the columns from `first` on to `ledgers` (m, 2, LEDGER_SIZE).
     """
     smallest, largest = splat(np.inf, 8), splat(0.0, 8)
     incomplete, first_incomplete = 0, -1
@@ -31,7 +31,7 @@ def survey(rows: Rows, ledgers: Array, values: Array) -> tuple[float, float, int
             continue
         smallest, largest = low, high
         for column in range(len(ledgers)):
-            cell = values[column]
+            cell = values[first + column]
             square, error = exact_product(cell, cell)
             enter(ledgers[column, 0], cell)
             enter(ledgers[column, 1], square)

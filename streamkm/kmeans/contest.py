@@ -26,17 +26,17 @@ def contest(
     """For each k, the start that ends with the least loss; among those, the best silhouette."""
     rule = Rule(Settings.max_iter, Settings.tol, settings.spherical)  # Not the run's own.
     judges = _judges(sample, max(ks), Dice.seeded(settings.seed) / "judges")
-    finalists = []
+    table, winner = [], None
     for k in ks:
         starts = (start_on(sample, k, number) for number in range(settings.n_init))
         outcomes = enumerate(settle(sample, centers, rule) for centers in starts)
         number, best = min(outcomes, key=lambda pair: pair[1].inertia)
         score = _silhouette(sample, judges, best.state.centers)
         figures = {"k": k, "start": number, "loss": best.inertia, "silhouette": score}
-        finalists.append((best.state.centers, figures))
-    centers, winner = max(finalists, key=lambda finalist: finalist[1]["silhouette"])
-    table = tuple({**figures, "chosen": figures is winner} for _, figures in finalists)
-    return Start(centers, candidates=table)
+        table.append(figures)
+        if winner is None or score > winner["silhouette"]:
+            winner, centers = figures, best.state.centers
+    return Start(centers, candidates=tuple({**row, "chosen": row is winner} for row in table))
 
 
 def _judges(sample: Dataset, k: int, dice: Dice) -> Array:
@@ -52,4 +52,5 @@ def _judges(sample: Dataset, k: int, dice: Dice) -> Array:
 def _silhouette(sample: Dataset, judges: Array, centers: Array) -> float:
     labels = sample.nearest(centers, 1)[0][judges, 0]
     probes = np.arange(0, len(judges), -(-len(judges) // PROBES))
-    return math.fsum(silhouettes(sample.rows_at(judges), labels, probes).tolist()) / len(probes)
+    scores = silhouettes(lambda at: sample.rows_at(judges[at]), labels, probes)
+    return math.fsum(scores.tolist()) / len(probes)

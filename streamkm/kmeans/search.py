@@ -3,6 +3,8 @@
 Effort is counted in assignments, never by the clock, so the answer stays reproducible.
 """
 
+import numpy as np
+
 from streamkm.base.arrays import Array
 from streamkm.base.random import Dice
 from streamkm.data.dataset import Dataset
@@ -10,17 +12,20 @@ from streamkm.kmeans.breathing import breathe
 from streamkm.kmeans.levels import in_two_levels
 from streamkm.kmeans.lloyd import Rule, settle
 from streamkm.kmeans.plus_plus import plus_plus
-from streamkm.kmeans.sampling import fair_sample, far_reaching_sample
+from streamkm.kmeans.sampling import evenly, fair_sample, far_reaching_sample
 
-PILOT_ROWS = 4096
+PILOT_RUN = 64
 LANDMARKS = 16
 MANY_CENTERS = 2048  # From here on, k-means++ and breathing cost more than they bring.
 
 
 def search_sample(data: Dataset, k: int, dice: Dice) -> Dataset:
     """Centers fitted on m rows each are about 1 / m worse than the best, so m is large."""
-    size = min(1024 * k, data.count // 4, (1 << 27) // data.width)
-    return _coreset(data, max(size, _small_size(k, data.width)), dice)
+    return _coreset(data, sample_size(data.count, data.width, k), dice)
+
+
+def sample_size(count: int, width: int, k: int) -> int:
+    return max(min(1024 * k, count // 4, (1 << 27) // width, 1 << 20), _small_size(k, width))
 
 
 def search(sample: Dataset, count: int, k: int, spherical: bool, dice: Dice) -> Array:
@@ -59,5 +64,14 @@ def _coreset(data: Dataset, size: int, dice: Dice) -> Dataset:
         outcome = settle(pilot, plus_plus(pilot, LANDMARKS, dice / "landmarks"), Rule(3, 1e-2))
         return outcome.state.centers, outcome.inertia / pilot.total_weight()
 
-    landmarks, typical = fair_sample(data, PILOT_ROWS, dice / "pilot").alone(find_landmarks)
+    landmarks, typical = _pilot(data, dice / "pilot").alone(find_landmarks)
     return far_reaching_sample(data, size, landmarks, typical, dice)
+
+
+def _pilot(data: Dataset, dice: Dice) -> Dataset:
+    """A few runs of rows, since each single row would cost the checking of a whole chunk."""
+    if not data.is_plain:
+        return fair_sample(data, PILOT_RUN**2, dice)
+    runs = data.count // PILOT_RUN
+    firsts = evenly(runs, min(PILOT_RUN, runs), dice) * PILOT_RUN
+    return data.subset((firsts[:, None] + np.arange(PILOT_RUN)).ravel())

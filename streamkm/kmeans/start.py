@@ -1,17 +1,19 @@
 """From the name of an initializer to starting centers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from streamkm.base.arrays import Array
+from streamkm.base.memory_plan import for_centers
 from streamkm.base.random import Dice
 from streamkm.base.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
-from streamkm.kmeans.contest import contest
+from streamkm.kmeans.contest import PROBES, contest
 from streamkm.kmeans.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.plus_plus import plus_plus
 from streamkm.kmeans.sampling import fair_sample, random_rows
-from streamkm.kmeans.search import search, search_sample
+from streamkm.kmeans.search import LANDMARKS, sample_size, search, search_sample
 from streamkm.kmeans.state import Start
 
 
@@ -30,6 +32,23 @@ def initialize(
     sample = search_sample(data, max(ks), dice / "sample")
     data.begin("comparing candidates", passes=None)
     yield sample.alone(partial(contest, ks=ks, settings=settings, start_on=start_on))
+
+
+def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings) -> int:
+    """What `initialize` needs beside the centers, and cannot keep in scratch files."""
+    k, init, compares = max(ks), settings.init, len(ks) > 1 or settings.n_init > 1
+    if not isinstance(init, str):
+        return 0
+    size, trials = sample_size(count, width, k), 2 + int(math.log(k))
+    sampled = size if count > 2 * size else count
+    steps = [0]
+    if init == "auto":  # Breathing holds more centers, and a second set of their sums.
+        steps.append(96 * sampled + sum(for_centers(k // 2 + LANDMARKS, width).values()))
+    if init == "k-means++":
+        steps.append((64 + 40 * trials) * min(count, max(64 * k, 1 << 15)))
+    if compares:
+        steps.append(96 * sampled + min(PROBES, count) * 24 * (k + width))
+    return max(steps) + compares * 16 * k * width
 
 
 def _one_start(

@@ -9,6 +9,7 @@ from streamkm.base.arrays import Array
 from streamkm.base.engine import Tally
 from streamkm.base.geometry import padded, squared_distances, to_unit_length
 from streamkm.data.dataset import Dataset
+from streamkm.data.distinct import row_hashes
 from streamkm.kernels.sums import take_means
 
 VALUES_A_THREAD = 1 << 15
@@ -56,21 +57,21 @@ def _means(data: Dataset, tally: Tally, centers: Array) -> tuple[Array, Array, A
 
 
 def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Array, bool]:
-    """Give each empty cluster one of the rows that are farthest from their own centers."""
+    """Give each empty cluster one of the distinct rows that add most to the loss."""
 
-    def distances(rows: slice) -> Array:
+    def losses(rows: slice) -> Array:
         squared = data.engine.squared[rows]
-        scores = np.where((squared > 0) & (data.weights_of(rows) > 0), squared, -np.inf)
+        scores = squared * data.weights_of(rows)
         data.blocks.scratch.release(squared)
-        return scores
+        return np.where(scores > 0, scores, -np.inf)
 
-    far, _ = data.largest(len(empty), distances)
+    far, _ = data.largest(len(empty), losses)
     if not len(far):
         return means, False
-    # Equal rows would make equal centers, so some clusters may have to wait a round.
     rows = data.rows_at(far)
-    distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
-    far, rows = far[distinct], rows[distinct]
+    if len(np.unique(row_hashes(rows))) < len(rows):  # Equal rows would make equal centers.
+        far = data.largest_distinct(len(empty), losses)
+        rows = data.rows_at(far)
     tally.add(data.values_at(far, data.engine.labels), rows, data.weights_at(far), sign=-1)
     moved, _, _ = _means(data, tally, means)
     moved[empty[: len(rows)]] = rows

@@ -1,10 +1,13 @@
 """Between Arrow's arrays and NumPy's. Arrow's own conversions import pandas, which is slow."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from streamkm.base.arrays import Array
+from streamkm.storage.columns import ID_BATCH_BYTES
 
 
 def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
@@ -13,14 +16,20 @@ def values_of(array: pa.Array, dtype: DTypeLike) -> Array:
     return values[array.offset :]
 
 
-def fixed_width(strings: pa.Array) -> Array:
-    """Arrow's strings, of which none is null, as NumPy's bytes."""
+def fixed_width(strings: pa.Array) -> Iterator[Array]:
+    """Arrow's strings, of which none is null, as batches of NumPy's bytes.
+
+    A single long string widens all the others, so the batches are limited in bytes.
+    """
     _, offsets, data = strings.buffers()
     offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
-    lengths, characters = np.diff(offsets), np.frombuffer(data or b"", np.uint8)
-    grid = np.zeros((len(strings), width := lengths.max(initial=1)), np.uint8)
-    grid[np.arange(width) < lengths[:, None]] = characters[offsets[0] : offsets[-1]]
-    return grid.view(f"S{width}").ravel()
+    characters = np.frombuffer(data or b"", np.uint8)
+    step = max(ID_BATCH_BYTES // int(np.diff(offsets).max(initial=1)), 1)
+    for first in range(0, len(strings), step):
+        lengths = np.diff(edges := offsets[first : first + step + 1])
+        grid = np.zeros((len(lengths), width := lengths.max(initial=1)), np.uint8)
+        grid[np.arange(width) < lengths[:, None]] = characters[edges[0] : edges[-1]]
+        yield grid.view(f"S{width}").ravel()
 
 
 def as_arrow(values: Array) -> pa.Array:

@@ -1,7 +1,8 @@
 """The table over any stored array."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from streamkm.base.arrays import Array, as_rows
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.table import Table
+from streamkm.storage.checksums import Verified, crc32c
+from streamkm.storage.columns import ID_BATCH_BYTES
 from streamkm.storage.packing import Packing
-from streamkm.storage.stored import NUMBER_KINDS, Stored
+from streamkm.storage.stamps import stamp_bytes, stamp_content
+from streamkm.storage.stored import NUMBER_KINDS, Stored, chunk_parts
 
 Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may read everything.
 
@@ -26,15 +30,18 @@ class BinaryTable(Table):
         fingerprint: Fingerprint,
         facts: Mapping[str, str],
         attributes: Mapping[str, Any] | None = None,
+        files: Callable[[], list[Path]] = list,
     ) -> None:
         check_matrix(name, stored.shape, stored.dtype)
         self._stored, self._fingerprint = stored, cache(fingerprint)
+        self._files = files
         self._packing = Packing(attributes or {}, stored.dtype, name)
         self._columns: slice | list[int] = slice(None)
         self._ids: Stored | None = None
         self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded
         self.shape = (stored.shape[0], stored.shape[-1] if len(stored.shape) == 2 else 1)
         self.cuts = range(0, stored.shape[0], stored.piece_rows)
+        self.read_bytes = stored.read_bytes
         self.facts = {**facts, **self._packing.facts()}
 
     def name_rows(self, ids: Stored) -> None:
@@ -47,9 +54,11 @@ class BinaryTable(Table):
                 f"--id-column is for text, Parquet and data frames, and {self.name} is an array. "
                 "To leave a column out, name the others with --columns."
             )
-        if reading.columns is None:
+        if (choice := reading.choice_among(self.shape[1], self.column_names)) is None:
             return
-        picked = pick_columns(reading.columns, self.shape[1], self.column_names)
+        picked = pick_columns(choice, self.shape[1], self.column_names)
+        if reading.columns is None and picked == [*range(self.shape[1])]:
+            return
         in_a_row = picked == list(range(picked[0], picked[-1] + 1))
         self._columns = slice(picked[0], picked[-1] + 1) if in_a_row else picked
         self.facts = {**self.facts, "columns used": f"{len(picked)} of {self.shape[1]}"}
@@ -62,8 +71,19 @@ class BinaryTable(Table):
     def take(self, indices: Array) -> Array:
         return self._as_rows(self._stored.take(indices))
 
-    def read_ids(self, start: int, stop: int) -> Array:
-        return self._ids.read(start, stop) if self._ids else super().read_ids(start, stop)
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        ids = self._ids
+        assert ids
+        step = ids.piece_rows if ids.decoded else ID_BATCH_BYTES // self.id_width
+        return (ids.read(first, last) for _, first, last in chunk_parts(start, stop, step))
+
+    def files(self) -> list[Path]:
+        return self._files()
+
+    def content(self, limit: int) -> Any:
+        if isinstance(self._stored, Verified):  # Its checksums are in the identity already.
+            return crc32c(self._ids.checksums) if isinstance(self._ids, Verified) else None
+        return stamp_content(self._ids) if self._ids else stamp_bytes(self.files(), limit)
 
     def identity(self) -> dict[str, Any]:
         identity = {"shape": [*self.shape], "type": self._stored.dtype.str, **self._fingerprint()}

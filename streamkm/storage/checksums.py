@@ -12,11 +12,9 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
-from streamkm.base.sizes import GIB
 from streamkm.storage.stored import Stored, chunk_parts
 
 LOCKS = 64
-ALWAYS_CHECKED = GIB
 
 
 def crc32c(values: Array, before: int = 0) -> int:
@@ -31,7 +29,7 @@ def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> No
     if crc32c(values) != checksum:
         raise StreamkmError(
             f"{file} is damaged: rows {first:,} to {first + len(values) - 1:,} do not match "
-            "their checksum. Copy or write it again, and restart any run on it with --force."
+            "their checksum. Copy or write it again."
         )
 
 
@@ -56,6 +54,7 @@ class Verified(Stored):
     def __init__(self, stored: Stored, chunk_rows: int, checksums: Array, path: Path) -> None:
         super().__init__(stored.shape, stored.dtype, stored.piece_rows)
         self.decoded, self.checksums = stored.decoded, checksums
+        self.read_bytes = stored.read_bytes or chunk_rows * self.row_bytes
         self._stored, self._chunk_rows, self._path = stored, chunk_rows, path
         self._sound = bytearray(len(checksums))
         # Threads that share a chunk wait for one check, rather than each making its own.
@@ -75,11 +74,3 @@ class Verified(Stored):
                 if (first, last) == (start, stop):
                     return values
         return self._stored.read(start, stop)
-
-    def take(self, indices: Array) -> Array:
-        """In a large store a few rows are not worth a whole chunk, so the next pass checks them."""
-        if not self.decoded and self.shape[0] * self.row_bytes > ALWAYS_CHECKED:
-            rows = self._stored.take(indices)
-            if np.isfinite(rows).all():
-                return rows
-        return super().take(indices)

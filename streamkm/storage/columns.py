@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns, pick_id_column
+from streamkm.storage.interning import interned
 
 _ID_NAME = re.compile(
     r"(?i:id|idx|index|row[_. ]?(id|names?|number)|unnamed: \d+|__index_level_\d+__"
@@ -13,6 +14,7 @@ _ID_NAME = re.compile(
 )
 _LISTED = 8
 MAX_ID = 1024  # Bytes. Every id is stored at the width of the longest.
+ID_BATCH_BYTES = 1 << 21
 
 
 def is_id_name(name: str) -> bool:
@@ -31,10 +33,12 @@ def assign_roles(
     reading: Reading, width: int, names: Sequence[str] | None, unfit: dict[int, str]
 ) -> Roles:
     """`unfit` says why a column is left out unless chosen; the first "text" or "id" is the id."""
-    chosen = None if reading.columns is None else pick_columns(reading.columns, width, names)
+    choice = reading.choice_among(width, names)
+    chosen = None if choice is None else pick_columns(choice, width, names)
     if reading.id_column is None:
+        taken = set(chosen or ())
         naming = (at for at in unfit if unfit[at] in ("text", "id"))
-        id_column = next((at for at in naming if at not in (chosen or ())), None)
+        id_column = next((at for at in naming if at not in taken), None)
     else:
         id_column = pick_id_column(reading.id_column, width, names)
     if chosen is None:
@@ -48,7 +52,9 @@ def assign_roles(
     if len(aside) > _LISTED:
         listed.append(f"and {len(aside) - _LISTED} more")
     facts = {"ids": "" if id_column is None else label(id_column), "set aside": ", ".join(listed)}
-    return Roles(tuple(chosen), id_column, {key: fact for key, fact in facts.items() if fact})
+    return Roles(
+        interned(tuple(chosen)), id_column, {key: fact for key, fact in facts.items() if fact}
+    )
 
 
 def settle_id_width(longest: int, reading: Reading, facts: dict[str, str]) -> int:

@@ -2,13 +2,20 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.storage.checksums import Verified
 from streamkm.storage.groups import Group
-from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST, unflatten
+from streamkm.storage.manifest import (
+    CHECKSUMS,
+    MANIFEST,
+    attribute_checksums,
+    check_version,
+    damaged,
+    unflatten,
+)
 from streamkm.storage.suffixes import check_exists, check_suffix, unfinished
 from streamkm.storage.tiles import decoding
 from streamkm.storage.writing.specs import ArraySpec, chunk_rows_for
@@ -30,6 +37,15 @@ __all__ = [
 RUN_COMES_FIRST = "Give the output of `streamkm cluster` first."
 
 
+class _Listed(NamedTuple):
+    """An array's entry in the manifest."""
+
+    chunk_rows: int
+    checksums: list[int]
+    shape: list[int] | None = None
+    type: str | None = None
+
+
 class Container:
     """A finished store or run. Any thread may read, and no file is kept open."""
 
@@ -38,18 +54,27 @@ class Container:
         version = group.attributes.get("format_version")
         if version is None:
             raise unfinished(self.path)
-        if version != FORMAT_VERSION:
-            raise StreamkmError(
-                f"{self.path} has format version {version}, and this streamkm reads version "
-                f"{FORMAT_VERSION}. Upgrade streamkm."
-            )
-        with decoding(self.path):
+        check_version(self.path, version)
+        try:
             self.attributes: dict[str, Any] = unflatten(group.attributes)
-            self._manifest = self.attributes.pop(MANIFEST)["arrays"]
+            manifest = self.attributes.pop(MANIFEST)
+            self._manifest = {name: _Listed(**entry) for name, entry in manifest["arrays"].items()}
+            # Version 0.1.0 took no checksums of attributes.
+            self.checked_attributes: dict[str, int] = dict(manifest.get("attributes", {}))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise damaged(self.path, "its attributes cannot be read") from error
+        found = attribute_checksums({**self.attributes, MANIFEST: manifest["arrays"]})
+        for name, checksum in self.checked_attributes.items():
+            if found.get(name) != checksum:
+                raise damaged(self.path, f"the attribute {name!r} does not match its checksum")
         self.names: list[str] = list(self._manifest)
         checksums = group.open(CHECKSUMS, mapped=False, ours=True)
         self._checksums = checksums.read(0, checksums.shape[0])
         self._arrays: dict[str, Verified] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The checksums go along, so that a file that was replaced meanwhile is not misread."""
+        return {**self.__dict__, "_arrays": {}}
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self.array(name).shape
@@ -68,14 +93,14 @@ class Container:
     def _open(self, name: str) -> Verified:
         if name not in self.names:
             raise StreamkmError(f"{self.path} has no {name!r}, only {', '.join(self.names)}.")
-        stored = self._group.open(name, self._mapped, ours=True)
-        chunk_rows = self._manifest[name]["chunk_rows"]
-        checksums = self._checksums[slice(*self._manifest[name]["checksums"])]
-        if len(checksums) != -(-stored.shape[0] // chunk_rows):
-            raise StreamkmError(
-                f"{self.path} is damaged: {name} has been resized. Copy or write it again."
-            )
-        return Verified(stored, chunk_rows, checksums, self.path)
+        stored, listed = self._group.open(name, self._mapped, ours=True), self._manifest[name]
+        checksums = self._checksums[slice(*listed.checksums)]
+        chunks = -(-stored.shape[0] // max(listed.chunk_rows, 1))
+        if len(checksums) != chunks or listed.shape not in (None, [*stored.shape]):
+            raise damaged(self.path, f"{name} has been resized")
+        if listed.type not in (None, stored.dtype.str):
+            raise damaged(self.path, f"{name} is no longer of the type {listed.type}")
+        return Verified(stored, listed.chunk_rows, checksums, self.path)
 
 
 def open_container(path: Path) -> Container:

@@ -15,7 +15,7 @@ from streamkm.storage.stamps import stamp_files
 
 def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:
     if MANIFEST in group.attributes:
-        return _open_ours(Container(group, mapped), wanted and wanted.strip("/"), group.format)
+        return _open_ours(Container(group, mapped), wanted and wanted.strip("/"), group)
     name, member = choose_member(group, wanted)
     title = f"{name} in {group.path}" if name else str(group.path)
     check_matrix(title, member.shape, member.dtype)
@@ -26,33 +26,34 @@ def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:
         lambda: dataset | stamp_files(group.files(name)),
         {"format": group.format, **dataset},
         member.attributes,
+        lambda: group.files(name),
     )
 
 
-def _open_ours(container: Container, wanted: str | None, kind: str) -> BinaryTable:
+def _open_ours(container: Container, wanted: str | None, group: Group) -> BinaryTable:
     attributes = container.attributes
     if not wanted and attributes.get("kind") == "run":
         raise StreamkmError(
             f"{container.path} is a run, not rows. Give the data that was clustered, "
-            "or one of the run's arrays, as in --dataset centers."
+            "or one of the run's arrays, as in `--dataset centers`."
         )
     stored = container.array(wanted or "rows")
     table = BinaryTable(
         stored,
         str(container.path),
         lambda: {"checksums": hashlib.sha256(stored.checksums.tobytes()).hexdigest()},
-        {"format": f"streamkm {attributes.get('kind', 'store')}, {kind}"},
+        {"format": f"streamkm {attributes.get('kind', 'store')}, {group.format}"},
+        files=lambda: [file for name in container.names for file in group.files(name)],
     )
     if wanted in (None, "", "rows"):
-        table.survey = _survey(attributes.get("survey"))
+        if "survey" in container.checked_attributes:  # Otherwise a pass finds it again.
+            table.survey = _survey(attributes["survey"])
         table.column_names = attributes.get("column_names")
         if "ids" in container.names:
             table.name_rows(container.array("ids"))
     return table
 
 
-def _survey(recorded: dict[str, Any] | None) -> Survey | None:
-    if not recorded:
-        return None
+def _survey(recorded: dict[str, Any]) -> Survey:
     mean, deviation = (recorded[name] and tuple(recorded[name]) for name in ("mean", "deviation"))
     return replace(Survey(**recorded), mean=mean, deviation=deviation)

@@ -4,28 +4,44 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from streamkm.base.errors import naming
+from streamkm.base.errors import FileError, naming
+from streamkm.storage.owners import abandoned, owner_tag
+
+TEMPORARY = ".streamkm-temporary"
 
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """An open binary file that takes the place of `path` once the block has ended well."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with naming(path, "write"):
-        file = temporary.open("wb")
+        temporary = temporary_name(path.parent)
+        try:  # A file without a name vanishes if the process is killed. NFS has none.
+            descriptor = os.open(path.parent, getattr(os, "O_TMPFILE", 0) | os.O_WRONLY, 0o666)
+        except OSError:
+            descriptor = os.open(temporary, os.O_CREAT | os.O_WRONLY, 0o666)
         try:
-            with file:
+            with os.fdopen(descriptor, "wb", closefd=False) as file:
                 yield file
-            sync_file(temporary)  # By name, since a library may have closed the file already.
+            if not os.fstat(descriptor).st_nlink:  # With a dir_fd, `link` follows the symlink.
+                os.link(f"/proc/self/fd/{descriptor}", temporary, src_dir_fd=descriptor)
+            sync_file(temporary)
             temporary.replace(path)
-        except BaseException:
+        finally:
+            os.close(descriptor)
             temporary.unlink(missing_ok=True)
-            raise
     sync_folder(path.parent)
+
+
+def temporary_name(folder: Path) -> Path:
+    """A new hidden name. Whatever killed processes have left under such names is removed."""
+    for path in abandoned(folder, TEMPORARY):
+        with suppress(FileError):  # It may be another user's.
+            remove(path)
+    return folder / f"{TEMPORARY}{owner_tag()}"
 
 
 def sync_file(path: Path | str) -> None:

@@ -112,7 +112,9 @@ class _AfterLengths(Stored):
 
 
 def _table(path: Path, kind: str, stored: Stored) -> BinaryTable:
-    return BinaryTable(stored, str(path), partial(stamp_files, [path.absolute()]), {"format": kind})
+    files = [path.absolute()]
+    stamp = partial(stamp_files, files)
+    return BinaryTable(stored, str(path), stamp, {"format": kind}, files=files.copy)
 
 
 def _extent(

@@ -19,7 +19,6 @@ from streamkm.storage.layout import (
     Column,
     find_layout,
 )
-from streamkm.storage.memory import HeldArray
 from streamkm.storage.stamps import stamp_content
 from streamkm.storage.stored import NUMBER_KINDS, Stored
 
@@ -39,9 +38,10 @@ def open_frame(frame: Any, reading: Reading) -> BinaryTable:
     stored = _Vectors(chosen[0]) if layout.listed else _Columns([*map(_numbers, chosen)])
     ids, facts = None, dict(layout.facts)
     if layout.ids is not None:
-        names = [str(name).encode() for name in series[layout.ids]]
-        if settle_id_width(max(map(len, names), default=0), reading, facts):
-            ids = HeldArray(np.array(names, np.bytes_))
+        names = series[layout.ids].array
+        longest = max((len(str(name).encode()) for name in names), default=0)
+        if width := settle_id_width(max(longest, 1), reading, facts):
+            ids = _Ids(names, width)
     table = BinaryTable(stored, NAME, partial(stamp_content, stored), facts)
     table.select(Reading(columns=layout.within))
     table.resident = True
@@ -49,6 +49,15 @@ def open_frame(frame: Any, reading: Reading) -> BinaryTable:
     if ids:
         table.name_rows(ids)
     return table
+
+
+class _Ids(Stored):
+    def __init__(self, names: Any, width: int) -> None:
+        super().__init__((len(names),), np.dtype(f"S{width}"))
+        self._names = names
+
+    def read(self, start: int, stop: int) -> Array:
+        return np.array([str(name).encode() for name in self._names[start:stop]], self.dtype)
 
 
 class _Columns(Stored):

@@ -61,8 +61,8 @@ def _find_vectors(name: str, columns: Sequence[Column], reading: Reading) -> str
             found = ", ".join(lists) or "none"
             raise StreamkmError(f"{name} has no list column {reading.dataset!r}; it has: {found}.")
         return reading.dataset
-    if reading.columns is not None:
-        first, *others = (names[at] for at in pick_columns(reading.columns, len(names), names))
+    if (choice := reading.choice_among(len(names), names)) is not None:
+        first, *others = (names[at] for at in pick_columns(choice, len(names), names))
         return first if first in lists and not others else None
     if len(lists) > 1:
         raise StreamkmError(f"{name} has the lists {', '.join(lists)}. Pick one with --dataset.")

@@ -1,13 +1,37 @@
 """The attribute that marks a container as ours, and says how to check and decode it."""
 
 import json
+import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from streamkm.base.errors import StreamkmError
 
 FORMAT_VERSION = 1
 MANIFEST = "streamkm"
 CHECKSUMS = "checksums"  # The array that holds those of all other arrays, one after the other.
 UNFINISHED: dict[str, Any] = {MANIFEST: {}}
+
+
+def attribute_checksums(attributes: Mapping[str, Any]) -> dict[str, int]:
+    """One for each, so that users may add attributes of their own."""
+    return {
+        name: zlib.crc32(json.dumps(value, sort_keys=True, default=repr).encode())
+        for name, value in attributes.items()
+    }
+
+
+def check_version(path: Path, version: Any) -> None:
+    if version != FORMAT_VERSION:
+        raise StreamkmError(
+            f"{path} has format version {version}, and this streamkm reads version "
+            f"{FORMAT_VERSION}. Upgrade streamkm."
+        )
+
+
+def damaged(path: Path, cause: str) -> StreamkmError:
+    return StreamkmError(f"{path} is damaged: {cause}. Copy or write it again.")
 
 
 def flatten(attributes: Mapping[str, Any]) -> dict[str, Any]:

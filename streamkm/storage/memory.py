@@ -2,6 +2,7 @@
 
 import mmap
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,14 @@ class HeldArray(Stored):
 class ArrayTable(BinaryTable):
     """The array is neither changed nor copied as a whole."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, files: list[Path]) -> None:
         check_matrix("the array", values.shape, values.dtype)
         stored = HeldArray(values)
-        super().__init__(stored, "the array", partial(stamp_content, stored), {})
+        super().__init__(stored, "the array", partial(stamp_content, stored), {}, files=files.copy)
         self.resident = not _is_mapped(values)
+
+    def content(self, limit: int) -> None:
+        """The identity covers every value."""
 
 
 def _is_mapped(values: Any) -> bool:

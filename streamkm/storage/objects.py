@@ -50,7 +50,9 @@ def open_object(data: Any, io: str) -> BinaryTable:
             "The data is a sparse matrix, and rows must be dense. "
             "Call its toarray(), or reduce it first, by truncated SVD for example."
         )
-    return ArrayTable(_as_array(data))
+    # A mapping that was written to may change its file's time at any later moment.
+    read_only = isinstance(data, np.memmap) and data.mode == "r"
+    return ArrayTable(_as_array(data), files_behind(data) if read_only else [])
 
 
 def _open_h5py(dataset: Any, io: str) -> BinaryTable:
@@ -68,7 +70,9 @@ def _open_h5py(dataset: Any, io: str) -> BinaryTable:
     if not files or dataset.file.mode != "r":  # Opening a file for writing changes its time.
         return _by_content(stored, name, attributes)
     facts = {"dataset": dataset.name.strip("/")}
-    return BinaryTable(stored, name, lambda: facts | stamp_files(files), facts, attributes)
+    return BinaryTable(
+        stored, name, lambda: facts | stamp_files(files), facts, attributes, files.copy
+    )
 
 
 def _by_content(stored: Stored, name: str, attributes: Any) -> BinaryTable:

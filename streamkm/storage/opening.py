@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from streamkm.base.arrays import MAX_COLUMNS
+from streamkm.base.arrays import MAX_COLUMNS, MAX_ROWS
 from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.memory_plan import PER_SHARD
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.table import Table
+from streamkm.base.wording import counted
 from streamkm.storage import flat
 from streamkm.storage.binary import BinaryTable
 from streamkm.storage.byte_ranges import should_map
@@ -30,7 +32,7 @@ def open_input(data: Any, reading: Reading, runtime: Runtime, spool: Callable[[]
 
     `spool` gives a folder for text that can be read only once.
     """
-    if paths := _named_paths(data):
+    if paths := named_paths(data):
         table = _open_paths(paths, reading, runtime, spool)
     elif is_instance(data, "pandas", "DataFrame"):
         table = open_frame(data, reading)
@@ -39,6 +41,10 @@ def open_input(data: Any, reading: Reading, runtime: Runtime, spool: Callable[[]
     rows, width = table.shape
     if not rows or not width:
         raise StreamkmError(f"There is nothing in {table.name}: {rows} rows of {width} columns.")
+    if rows > MAX_ROWS:
+        raise StreamkmError(
+            f"There are {rows:,} rows in {table.name}, and the limit is {MAX_ROWS:,}."
+        )
     if width > MAX_COLUMNS:
         raise StreamkmError(
             f"There are {width:,} columns in {table.name}, and the limit is {MAX_COLUMNS:,}. "
@@ -49,10 +55,10 @@ def open_input(data: Any, reading: Reading, runtime: Runtime, spool: Callable[[]
 
 def input_paths(data: Any) -> list[Path]:
     """The files or folders that `data` names, or is known to read from."""
-    return [path for path in _named_paths(data) if path != STDIN] or files_behind(data)
+    return [path for path in named_paths(data) if path != STDIN] or files_behind(data)
 
 
-def _named_paths(data: Any) -> list[Path]:
+def named_paths(data: Any) -> list[Path]:
     items = data if isinstance(data, list | tuple) else [folder_of(data) or data]
     named = all(isinstance(item, str | os.PathLike) for item in items)
     return [Path(item) for item in items] if named else []
@@ -66,6 +72,7 @@ def _open_paths(
         return _open_file(paths[0], reading, runtime, spool)
     # One rank looks, so that all agree even while somebody adds a file.
     files = runtime.comm.once(lambda: _labelled_files(paths))
+    runtime.memory.require({counted(len(files), "shard"): len(files) * PER_SHARD})
     opened = [(label, _open_file(path, reading, runtime, spool)) for label, path in files]
     if shards := [(label, table) for label, table in opened if table.shape[0]]:
         return Shards(name, shards)
@@ -94,7 +101,7 @@ def _open_file(path: Path, reading: Reading, runtime: Runtime, spool: Callable[[
     if kind in (".parquet", ".pq"):
         from streamkm.storage.parquet import open_parquet
 
-        return open_parquet(path, reading)
+        return open_parquet(path, reading, runtime.memory.decoded_bytes)
     from streamkm.storage.text.table import open_text
 
     return open_text(path, reading, runtime, spool)

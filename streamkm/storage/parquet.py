@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,48 +15,57 @@ from streamkm.base.errors import StreamkmError, naming
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.table import Table
 from streamkm.storage.arrow import fixed_width, values_of
-from streamkm.storage.columns import settle_id_width
+from streamkm.storage.columns import MAX_ID, settle_id_width
+from streamkm.storage.interning import interned
 from streamkm.storage.layout import HEAD_ROWS, find_layout
 from streamkm.storage.parquet_types import columns_of, item_type, numpy_type
 from streamkm.storage.row_groups import RowGroups, Stream
-from streamkm.storage.stamps import stamp_files
+from streamkm.storage.stamps import stamp_bytes, stamp_files
 
 
-def open_parquet(path: Path, reading: Reading) -> Table:
+def open_parquet(path: Path, reading: Reading, whole_bytes: int) -> Table:
     with _reading(path):
-        return ParquetTable(path, reading)
+        return ParquetTable(path, reading, whole_bytes)
 
 
 class ParquetTable(Table):
     decoded = True
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.name, self._groups = str(path), RowGroups(path)
+    def __init__(self, path: Path, reading: Reading, whole_bytes: int) -> None:
+        self.name, self._groups = str(path), RowGroups(path, whole_bytes)
+        self._path = path.absolute()
         self._identity = stamp_files([path]) | {"reading": reading.given()}
         columns = columns_of(self.name, self._groups.schema)
         self._layout = layout = find_layout(self.name, columns, self._head, reading)
-        self._names = [columns[at].name for at in layout.values]
+        self._names = interned(tuple(columns[at].name for at in layout.values))
         self.dtype = self._row_type()
         self._width = self._vector_width() if layout.listed else len(self._names)
         self.shape = (self._groups.rows, self._width)
         self.column_names = None if layout.listed else self._names
         row_bytes = self._width * self.dtype.itemsize
         self._values = Stream(self._groups, self._names, row_bytes)
-        self.cuts = self._values.cuts()
+        self.cuts, self.read_bytes = self._values.cuts(), self._values.read_bytes()
         self._picked = None  # Of a vector's numbers.
         if layout.within is not None and self._width:
-            self._picked = pick_columns(layout.within, self._width)
+            self._picked = interned(tuple(pick_columns(layout.within, self._width)))
             self.shape = (self._groups.rows, len(self._picked))
         self.facts = facts = {"format": "Parquet"} | layout.facts
         if layout.ids is not None:
             named = columns[layout.ids].name
-            lengths = (pc.binary_length(_as_ids(ids)) for ids in self._groups.scan(named))
-            longest = max((values_of(part, np.int32).max(initial=1) for part in lengths), default=1)
-            self.id_width = settle_id_width(int(longest), reading, facts)
-            self._ids = Stream(self._groups, [named], max(row_bytes, self.id_width))
+            longest, mean = self._id_lengths(named)
+            self.id_width = settle_id_width(longest, reading, facts)
+            self._ids = Stream(self._groups, [named], max(row_bytes, mean + 8))
+            if self.id_width:
+                self.read_bytes = max(self.read_bytes, self._ids.read_bytes())
 
     def identity(self) -> dict[str, Any]:
         return self._identity
+
+    def files(self) -> list[Path]:
+        return [self._path]
+
+    def content(self, limit: int) -> int:
+        return stamp_bytes(self.files(), limit)
 
     def read(self, start: int, stop: int) -> Array:
         parts = []
@@ -75,10 +84,20 @@ class ParquetTable(Table):
         )
         return rows if self._picked is None else rows.take(self._picked, axis=1)
 
-    def read_ids(self, start: int, stop: int) -> Array:
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         with _reading(self.name):
-            ids = [fixed_width(_as_ids(batch.column(0))) for batch in self._ids.read(start, stop)]
-        return np.concatenate([np.empty(0, f"S{self.id_width}"), *ids])
+            for batch in self._ids.read(start, stop):
+                yield from fixed_width(_as_ids(batch.column(0)))
+
+    def _id_lengths(self, name: str) -> tuple[int, int]:
+        """The longest and the mean. A column of whole documents is given up at its first few."""
+        longest, total = 1, 0
+        for ids in chain(islice(self._groups.scan(name, 64), 1), self._groups.scan(name, 8192)):
+            lengths = values_of(pc.binary_length(_as_ids(ids)), np.int32)
+            longest, total = max(longest, int(lengths.max(initial=0))), total + int(lengths.sum())
+            if longest > MAX_ID:
+                break
+        return longest, min(total // max(self._groups.rows, 1), longest)
 
     def _vectors(self, vectors: pa.Array, first_row: int) -> Array:
         """A null or empty list is a missing vector."""
@@ -96,14 +115,14 @@ class ParquetTable(Table):
         return rows
 
     def _columns(self, batch: pa.RecordBatch) -> Array:
-        columns = batch.select(self._names).columns
+        columns = batch.select([*self._names]).columns
         kind = pa.from_numpy_dtype(self.dtype)
         if any(column.type != kind or column.null_count for column in columns):
             columns = [
                 pa.Array.from_buffers(kind, len(batch), [None, pa.py_buffer(self._numbers(column))])
                 for column in columns
             ]
-        return pa.RecordBatch.from_arrays(columns, self._names).to_tensor().to_numpy()
+        return pa.RecordBatch.from_arrays(columns, [*self._names]).to_tensor().to_numpy()
 
     def _numbers(self, array: pa.Array) -> Array:
         if array.type != (kind := pa.from_numpy_dtype(self.dtype)):
@@ -112,13 +131,14 @@ class ParquetTable(Table):
         return np.where(_is_null(array), np.nan, values) if array.null_count else values
 
     def _head(self, column: int) -> Array:
-        batches = self._groups.scan(self._groups.schema.names[column], HEAD_ROWS)
+        batches = self._groups.scan(self._groups.schema.field(column).name, HEAD_ROWS)
         return np.array(
             [value for batch in islice(batches, 1) for value in batch.to_pylist()], float
         )
 
     def _row_type(self) -> np.dtype[Any]:
-        stored = {item_type(self._groups.schema.field(name).type) for name in self._names}
+        schema = self._groups.schema
+        stored = {item_type(schema.field(name).type) for name in self._names}
         dtype = row_type(np.result_type(*map(numpy_type, stored)))
         needs_nan = dtype.kind != "f" and self._groups.may_have_nulls(self._names)
         return np.dtype("float32") if needs_nan else dtype

@@ -7,46 +7,63 @@ huge one is cut into parts, and a cursor keeps its place in it for the read of t
 import io
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamkm.base.memory_plan import PER_DECODED_BYTE
 from streamkm.base.sizes import KIB, MIB
 
-WHOLE_BYTES = 64 * MIB  # A row group whose values take more is read in parts.
 PART_BYTES = 8 * MIB
+PAGE_BYTES = MIB  # The usual size of a column's page, and of its dictionary.
 _CURSORS = 4
 _KEPT_PARTS = 1  # For a thread that comes a little late.
 
 
+@lru_cache(maxsize=8)
+def _footer(path: Path, _opening: object) -> tuple[pq.FileMetaData, pa.Schema]:
+    """Only a few are kept, since those of many shards would fill the memory."""
+    with pq.ParquetFile(path) as file:
+        return file.metadata, file.schema_arrow
+
+
 class RowGroups:
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
-        with pq.ParquetFile(path) as file:
-            self._metadata, self.schema = file.metadata, file.schema_arrow
+    def __init__(self, path: Path, whole_bytes: int) -> None:
+        """A row group whose values take more than `whole_bytes` is read in parts."""
+        self._path, self._opening, self.whole_bytes = path.absolute(), object(), whole_bytes
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self.edges = [0, *accumulate(group.num_rows for group in groups)]
         self.rows = self.edges[-1]
 
-    def whole(self, group: int, columns: list[str]) -> pa.Table:
-        with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
-            return file.read_row_group(group, columns, use_threads=False)
+    @property
+    def schema(self) -> pa.Schema:
+        return _footer(self._path, self._opening)[1]
 
-    def batches(self, group: int, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    @property
+    def _metadata(self) -> pq.FileMetaData:
+        return _footer(self._path, self._opening)[0]
+
+    def whole(self, group: int, columns: Sequence[str]) -> pa.Table:
+        with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
+            return file.read_row_group(group, [*columns], use_threads=False)
+
+    def batches(self, group: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         """A group's rows, `rows` at a time. No descriptor is held while this waits."""
-        buffer = min(max(WHOLE_BYTES // len(columns), 16 * KIB), MIB)  # For each column.
+        buffer = min(max(self.whole_bytes // (4 * len(columns)), 16 * KIB), MIB)  # For each column.
         source = _Reopening(self._path)
         file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
-        return file.iter_batches(rows, [group], columns, use_threads=False)
+        return file.iter_batches(rows, [group], [*columns], use_threads=False)
 
-    def scan(self, column: str, batch_rows: int = 16_384) -> Iterator[pa.Array]:
+    def scan(self, column: str, batch_rows: int) -> Iterator[pa.Array]:
         for group in range(len(self.edges) - 1):
             yield from (batch.column(0) for batch in self.batches(group, [column], batch_rows))
 
-    def may_have_nulls(self, columns: list[str]) -> bool:
+    def may_have_nulls(self, columns: Sequence[str]) -> bool:
         schema, wanted = self._metadata.schema, set(columns)
         paths = [schema.column(leaf).path for leaf in range(len(schema))]
         leaves = [at for at, path in enumerate(paths) if {path, path.rsplit(".", 2)[0]} & wanted]
@@ -60,12 +77,21 @@ class RowGroups:
 class Stream:
     """Some columns of the file, for any thread to read."""
 
-    def __init__(self, groups: RowGroups, columns: list[str], row_bytes: int) -> None:
+    def __init__(self, groups: RowGroups, columns: Sequence[str], row_bytes: int) -> None:
         self._groups, self._columns, self._row_bytes = groups, columns, max(row_bytes, 1)
         # Each column costs a call in each batch, so very many columns need larger ones.
-        self._step = max(PART_BYTES * min(1 + len(columns) // 64, 4) // self._row_bytes, 1)
+        part = min(PART_BYTES * min(1 + len(columns) // 64, 4), groups.whole_bytes // 2)
+        self._step = max(part // self._row_bytes, 1)
         self._cursors: dict[int, _Cursor] = {}  # Of huge groups, the oldest first.
         self._lock = threading.Lock()
+
+    def read_bytes(self) -> int:
+        """The memory that a thread needs. A cursor holds a page and a dictionary of each column."""
+        largest = max(np.diff(self._groups.edges).tolist(), default=0) * self._row_bytes
+        if largest <= self._groups.whole_bytes:
+            return PER_DECODED_BYTE * largest
+        pages = min(3 * PAGE_BYTES * len(self._columns), 2 * largest)
+        return PER_DECODED_BYTE * self._groups.whole_bytes + pages
 
     def cuts(self) -> list[int]:
         extents = (range(*pair) for pair in pairwise(self._groups.edges))
@@ -100,7 +126,7 @@ class Stream:
             self._forget(group)
 
     def _is_huge(self, rows: range) -> bool:
-        return len(rows) * self._row_bytes > WHOLE_BYTES
+        return len(rows) * self._row_bytes > self._groups.whole_bytes
 
     def _cursor(self, group: int) -> "_Cursor":
         with self._lock:

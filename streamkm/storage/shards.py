@@ -1,6 +1,7 @@
 """Many files as one table."""
 
 import re
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -58,6 +59,7 @@ class Shards(Table):
         self.decoded = any(table.decoded for table in tables)
         placed = zip(self._starts, tables, strict=False)
         self.cuts = [start + cut for start, table in placed for cut in self._cuts_within(table)]
+        self.read_bytes = max(table.read_bytes for table in tables)
         self.text = any(table.text for table in tables)
         widths = [table.id_width for table in tables]
         self.id_width = max(widths) if all(widths) else 0
@@ -65,11 +67,20 @@ class Shards(Table):
 
     def read(self, start: int, stop: int) -> Array:
         parts = [table.read(first, last) for table, first, last in self._parts(start, stop)]
-        return _join(parts, self.dtype, self.shape[1:])
+        if len(parts) == 1:
+            return parts[0].astype(self.dtype, copy=False)
+        return np.concatenate([np.empty((0, self.shape[1]), self.dtype), *parts], dtype=self.dtype)
 
-    def read_ids(self, start: int, stop: int) -> Array:
-        parts = [table.read_ids(first, last) for table, first, last in self._parts(start, stop)]
-        return _join(parts, np.dtype(f"S{self.id_width}"), ())
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        for table, first, last in self._parts(start, stop):
+            yield from table.read_ids(first, last)
+
+    def files(self) -> list[Path]:
+        return [file for table in self._tables for file in table.files()]
+
+    def content(self, limit: int) -> Any:
+        parts = [table.content(limit // len(self._tables)) for table in self._tables]
+        return zlib.crc32(repr(parts).encode())
 
     def take(self, indices: Array) -> Array:
         shard = bisect_right(self._starts, indices[0]) - 1
@@ -92,12 +103,6 @@ class Shards(Table):
         mixed = self.decoded and not table.decoded
         step = max(USUAL_PIECE // max(self.row_bytes, 1), 1) if mixed else table.shape[0]
         return [span.start for span in table.spans(range(table.shape[0]), step)]
-
-
-def _join(parts: list[Array], dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Array:
-    if len(parts) == 1:
-        return parts[0].astype(dtype, copy=False)
-    return np.concatenate([np.empty((0, *row_shape), dtype), *parts], dtype=dtype)
 
 
 def _common_columns(tables: list[Table]) -> list[str] | None:

@@ -1,12 +1,10 @@
-"""A stable sort of more records than fit in memory: sample sort, with buckets in nameless files."""
+"""A stable sort of more records than fit in memory: sample sort, by way of a nameless file."""
 
 import io
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +13,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import naming
 
-MOST_SPLITTERS = 48  # Each makes two files.
+MOST_SPLITTERS = 48  # Each makes two buckets, and so every read from the file smaller.
 SAMPLE = 8192
 
 
@@ -38,21 +36,17 @@ class Sorter:
         size = count * self.dtype.itemsize
         in_memory = size <= self.memory
         inner = replace(self, memory=self.memory - size * in_memory)
-        with naming(self.folder, "use a scratch file (see --scratch) in"), ExitStack() as files:
-            buckets = [
-                files.enter_context(self._bucket(in_memory)) for _ in range(2 * len(splitters) + 1)
-            ]
-            for records in read():
-                self._deal(records, splitters, buckets)
-            for number, bucket in enumerate(buckets):
-                if number % 2:
-                    yield from self._read(bucket)
-                elif held := bucket.tell() // self.dtype.itemsize:
-                    yield from inner.sort(partial(self._read, bucket), held)
-                bucket.close()
-
-    def _bucket(self, in_memory: bool) -> IO[bytes]:
-        return io.BytesIO() if in_memory else tempfile.TemporaryFile(dir=self.folder)
+        with (
+            naming(self.folder, "use a scratch file (see --scratch) in"),
+            io.BytesIO() if in_memory else tempfile.TemporaryFile(dir=self.folder) as file,
+        ):
+            edges = np.array([self._deal(records, splitters, file) for records in read()])
+            for bucket in range(2 * len(splitters) + 1):
+                extents = edges[:, bucket : bucket + 2]
+                if bucket % 2:
+                    yield from self._read(file, extents)
+                elif held := int(np.diff(extents).sum()) // self.dtype.itemsize:
+                    yield from inner.sort(partial(self._read, file, extents), held)
 
     def _splitters(self, batches: Iterator[Array], count: int) -> Array:
         step = max(count // SAMPLE, 1)
@@ -60,18 +54,27 @@ class Sorter:
         wanted = min(2 * count // self.batch, MOST_SPLITTERS)
         return np.unique(keys[np.arange(1, wanted + 1) * len(keys) // (wanted + 1)])
 
-    def _deal(self, records: Array, splitters: Array, buckets: list[IO[bytes]]) -> None:
-        """Odd buckets take the keys that equal a splitter. So ties, however many, need no sort."""
+    def _deal(self, records: Array, splitters: Array, file: IO[bytes]) -> Array:
+        """Append the records, bucket by bucket, and return the offsets between the buckets.
+
+        Odd buckets take the keys that equal a splitter. So ties, however many, need no sort.
+        """
         keys = self.key(records)
         below = np.searchsorted(splitters, keys)
-        numbers = (2 * below + (splitters.take(below, mode="clip") == keys)).astype(np.uint8)
-        dealt = records.take(np.argsort(numbers, kind="stable"))
-        ends = np.cumsum(np.bincount(numbers, minlength=len(buckets)))
-        for bucket, (start, stop) in zip(buckets, pairwise([0, *ends]), strict=True):
-            bucket.write(dealt[start:stop].tobytes())
+        buckets = (2 * below + (splitters.take(below, mode="clip") == keys)).astype(np.uint8)
+        sizes = np.bincount(buckets, minlength=2 * len(splitters) + 1) * self.dtype.itemsize
+        edges = np.cumsum([file.tell(), *sizes])
+        file.write(records.take(np.argsort(buckets, kind="stable")).tobytes())
+        return edges
 
-    def _read(self, bucket: IO[bytes]) -> Iterator[Array]:
-        bucket.seek(0)
-        while content := bucket.read(self.batch * self.dtype.itemsize):
+    def _read(self, file: IO[bytes], extents: Array) -> Iterator[Array]:
+        content = bytearray()
+        for start, stop in extents.tolist():
             self.check()
+            if content and len(content) + stop - start > self.batch * self.dtype.itemsize:
+                yield np.frombuffer(content, self.dtype)
+                content = bytearray()
+            file.seek(start)
+            content += file.read(stop - start)
+        if content:
             yield np.frombuffer(content, self.dtype)

@@ -1,13 +1,18 @@
 """Fingerprints, by which a resumed job knows that its input is the same."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamkm.base.errors import naming
-from streamkm.base.sizes import MIB
+from streamkm.base.sizes import KIB, MIB
+from streamkm.storage.byte_ranges import map_range
 from streamkm.storage.checksums import crc32c
 from streamkm.storage.stored import Stored, chunk_parts
+
+SAMPLED_BYTES = 16 * KIB  # At each of the places that are looked at in a large file.
 
 
 def stamp_files(files: Iterable[Path]) -> dict[str, Any]:
@@ -28,3 +33,19 @@ def stamp_content(stored: Stored) -> dict[str, Any]:
     for _, start, stop in chunk_parts(0, stored.shape[0], step):
         checksum = crc32c(stored.read(start, stop), checksum)
     return {"crc32c": checksum}
+
+
+def stamp_bytes(files: Sequence[Path], limit: int) -> int:
+    """Tells apart files of one size and time: by all their bytes, or past `limit` by a sample."""
+    checksum = 0
+    for file in files:
+        with naming(file, "read"):
+            size, share = (stat := file.stat()).st_size, max(limit // len(files), SAMPLED_BYTES)
+        step = length = 8 * MIB
+        if size > share:
+            step, length = size // max(share // (64 * SAMPLED_BYTES), 1) + 1, SAMPLED_BYTES
+        checksum = crc32c(np.array([size, stat.st_mtime_ns]), checksum)
+        for offset in range((step - length) // 2, size, step):
+            content = map_range(str(file), offset, min(length, size - offset))
+            checksum = crc32c(content, checksum)
+    return checksum

@@ -16,6 +16,7 @@ class Stored(ABC):
     """Read by ranges of the first axis, from any thread."""
 
     decoded = False  # True if any read costs whole pieces.
+    read_bytes = 0  # The memory that a thread needs to decode one.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], piece_rows: int = 0) -> None:
         self.shape, self.dtype = shape, dtype

@@ -1,21 +1,32 @@
 """Names that mean something: standard input, and containers, finished and unfinished."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 
 from streamkm.base.errors import StreamkmError
 
-STDIN = Path("-")
+STDIN = STDOUT = Path("-")
 ZARR_SUFFIX = ".zarr"
 CONTAINER_SUFFIXES = (ZARR_SUFFIX, ".h5", ".hdf5")
 PARTIAL_SUFFIX = ".partial"
 
 
+def check_local(path: Path) -> None:
+    """Refuse an address such as s3://bucket, which `Path` takes for a folder named "s3:"."""
+    if found := re.match(r"([A-Za-z][\w+.:-]*):/", str(path)):
+        raise StreamkmError(
+            f"{found[1]}:// is an address, and streamkm reads and writes only files. "
+            "Give a path, and copy or mount the remote data."
+        )
+
+
 def check_suffix(path: Path) -> None:
+    check_local(path)
     if path.suffix.lower() not in CONTAINER_SUFFIXES:
         hint = "`streamkm export` turns a run into other files."
         raise StreamkmError(
-            f"Cannot tell the format of the output {path}. End its name in .zarr, .h5 or .hdf5.\n"
+            f"Cannot tell the format of the output {path}. End its name in .zarr, .h5 or .hdf5. "
             + ("If it is the input, it comes first." if path.exists() else hint)
         )
 
@@ -29,6 +40,7 @@ def check_exists(path: Path) -> None:
     if is_workplace(path) and path.is_dir():
         raise unfinished(path.with_suffix(""))
     if not path.exists():
+        check_local(path)
         if Path(f"{path}{PARTIAL_SUFFIX}").is_dir():
             raise unfinished(path)
         alike = get_close_matches(

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
+from streamkm.base.memory_plan import PER_DECODED_BYTE
 from streamkm.base.sizes import KIB, MIB
 from streamkm.storage.stored import Stored, chunk_parts
 
@@ -52,11 +53,17 @@ class _Chunked(Stored):
 
     decoded = True
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], chunks: Sequence[int]) -> None:
         super().__init__(shape, dtype)
+        chunk_rows = chunks[0]
         band = max(chunk_rows * self.row_bytes, 1)
         bands, parts = max(USUAL_PIECE // band, 1), -(-band // LARGEST_PIECE)
         self.piece_rows = -(-chunk_rows * bands // parts)
+        piece, chunk = (
+            min(self.piece_rows, shape[0]) * self.row_bytes,
+            prod(chunks) * dtype.itemsize,
+        )
+        self.read_bytes = piece + (PER_DECODED_BYTE - 1) * chunk
 
 
 class Tiles(_Chunked):
@@ -70,7 +77,7 @@ class Tiles(_Chunked):
         fetch: Callable[[int, int], Array],
         file: Callable[[int], str],
     ) -> None:
-        super().__init__(shape, dtype, chunks[0])
+        super().__init__(shape, dtype, chunks)
         self._chunks, self._fetch, self._file = chunks, fetch, file
 
     def read(self, start: int, stop: int) -> Array:
@@ -96,7 +103,7 @@ class Sliced(_Chunked):
     """Any other layout, through its library: the array itself, or what `opened` gives each time."""
 
     def __init__(self, name: Path | str, array: Any, opened: Opener | None = None) -> None:
-        super().__init__(tuple(array.shape), array.dtype, (array.chunks or (1,))[0])
+        super().__init__(tuple(array.shape), array.dtype, array.chunks or (1,))
         self._name = name
         self._opened: Opener = opened or partial(nullcontext, array)
 

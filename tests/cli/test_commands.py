@@ -1,10 +1,13 @@
+import gzip
 import json
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from processes import BIN, command, launch, script
 from runs import blobs
@@ -112,3 +115,48 @@ with display.showing(quiet=False) as progress:
     with subprocess.Popen([BIN / "python", "-c", source], **pipes) as job:
         assert "searching: 00:01\n" in job.stderr
         job.communicate()
+
+
+@pytest.mark.parametrize(("output", "ranks"), [("-", 1), ("-", 2), ("/dev/stdout", 1)])
+def test_psc_works_in_a_pipe(rows, output, ranks):
+    source = {"input": Path("rows.txt").read_text()} if ranks == 1 else {}
+    flags = ("--num_clusters", 6, "--input", "-" if source else "rows.txt", "--output", output)
+    done = command("psc", *flags, ranks=ranks, **source)
+    assert (done.stdout, done.stderr.count("Done after")) == (as_psc_does(rows, 6, 100, 1e-3), 1)
+    assert [path.name for path in Path().iterdir()] == ["rows.txt"]
+
+
+def test_k_may_be_a_range():
+    done = command("cluster", "rows.txt", "-k", "2-4,7", "-o", "run.h5", "--json")
+    assert [row["k"] for row in json.loads(done.stdout)["candidates"]] == [2, 3, 4, 7]
+
+
+def test_control_characters_never_reach_the_terminal():
+    name = "a\x1b[2J.csv.gz"
+    Path(name).write_bytes(gzip.compress(b"x\x1b[0m,y\x07,n\x1b\n" + b"1,2,a\n3,5,b\n" * 50))
+    for words, ok in [
+        (("cluster", name, "-k", 2, "-o", "r\x1b.h5"), True),
+        (("cluster", name, "-k", 2, "-o", "r\x1b.h5"), True),
+        (("cluster", name, "-k", 300, "-o", "other.h5"), False),
+        (("cluster", name, "-k", 2, "-o", "other.h5", "--columns", "z"), False),
+        (("convert", name), False),
+    ]:
+        done = command(*words, ok=ok)
+        assert (done.stdout + done.stderr).replace("\n", "").isprintable()
+
+
+def test_a_message_names_flags_here_and_keywords_in_python():
+    Path("gaps.txt").write_text("1 2\nnan 3\n")
+    done = command("cluster", "gaps.txt", "-k", 1, "-o", "run.h5", ok=False)
+    assert "Pass --missing skip to" in done.stderr
+    with pytest.raises(streamkm.StreamkmError, match="Pass missing='skip' to"):
+        streamkm.cluster("gaps.txt", 1)
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
+def test_sorting_by_cluster_needs_few_descriptors():
+    run = streamkm.cluster(blobs(1_500_000, 1), 50, "run.h5", init="random", max_iter=0)
+    words = ("export", "run.h5", "-o", "rows.parquet", "--by-cluster", "--memory", "1M")
+    command(*words, prefix=["prlimit", "--nofile=40"])
+    order = np.lexsort((run.distances, run.labels))
+    assert (pq.read_table("rows.parquet")["row"].to_numpy() == order).all()

@@ -31,6 +31,7 @@ CASES = """{
     "weighted.zarr": ("rows.npy", 6, {"weights": weights, "spherical": True}),
     "sampled.h5": ("rows.npy", [3, 6], {"sample": 1000, "n_init": 2, "weights": weights}),
     "refilled.h5": ("rows.npy", 6, {"init": np.full((6, 5), 99.0)}),
+    "repeats.h5": (np.tile(rows[:9], (99, 1)), 6, {"init": np.full((6, 5), 99.0)}),
     "coreset.zarr": (np.tile(rows, (16, 1)), 6, {}),
     "tiny.h5": (rows[:3], 2, {}),
     "tiny.zarr": (rows[:2], 2, {"init": "orthogonal"}),

@@ -1,8 +1,12 @@
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from processes import script
 from runs import blobs, differences
@@ -10,6 +14,7 @@ from runs import blobs, differences
 import streamkm
 from streamkm.base.sizes import GIB, MIB, format_size, parse_size
 from streamkm.data import machine
+from streamkm.storage.text.table import TextTable
 
 PEAK = """
 import re, sys, streamkm
@@ -32,30 +37,93 @@ def test_resident_memory_stays_within_the_budget(tmp_path, shape, init):
     (tmp_path / "rows.npy").unlink()
 
 
+def one_long_id(path):
+    ids = pa.array(["x" * 1000, *map(str, range(300_000))])
+    pq.write_table(pa.table({"id": ids, "x": np.arange(len(ids)) / 7}), path)
+
+
+def parquet_shards(path):
+    path.mkdir()
+    pq.write_table(
+        pa.table(dict(zip(map(str, range(200)), blobs(200, 9), strict=True))), path / "0"
+    )
+    for number in range(1, 600):
+        shutil.copy(path / "0", path / str(number))
+
+
+def npy(rows, columns):
+    def write(path):
+        with path.open("wb") as file:
+            np.save(file, np.random.default_rng(0).integers(256, size=(rows, columns), dtype="u1"))
+
+    return write
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("write", "call"),
+    [
+        (one_long_id, "cluster('in', 4, 'out.h5', **quick)"),
+        (parquet_shards, "cluster('in', 4, 'out.h5', **quick)"),
+        (npy(12_000, 768), "cluster('in', [500, 700], 'out.h5', **quick)"),
+        (npy(20_000_000, 1), "cluster('in', 4, 'out.h5', sample=15_000_000, **quick)"),
+        (npy(4, 200_000), "convert('in', 'out.h5', memory=memory)"),
+    ],
+)
+def test_what_grows_draws_on_the_budget(tmp_path, write, call):
+    source = f"""
+import re, streamkm
+memory = "380M"
+quick = dict(memory=memory, init="random", max_iter=1)
+streamkm.{call}
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    streamkm.cluster(blobs(100, 2), [2, 3], sample=50)  # The compiler has no budget.
+    write(tmp_path / "in")
+    assert int(script(source, cwd=tmp_path).stdout) * 1024 <= 380 * MIB
+
+
+def test_a_start_that_would_not_fit_is_refused_at_once():
+    rows = np.broadcast_to(np.uint8(1), (40_000_000, 2))
+    with pytest.raises(streamkm.StreamkmError, match="this job needs memory="):
+        streamkm.cluster(rows, 8000, memory="300M")
+
+
 @pytest.mark.parametrize("init", ["auto", "orthogonal", "random"])
 @pytest.mark.parametrize("io", ["mmap", "read"])
-def test_spilling_changes_nothing(tmp_path, init, io):
+def test_spilling_changes_nothing(tmp_path, monkeypatch, init, io):
     np.save(tmp_path / "rows.npy", rows := blobs(150_000, 8, dtype="float32"))
     (scratch := tmp_path / "scratch").mkdir()
     options = {"init": init, "max_iter": 5, "weights": np.arange(len(rows)) % 5}
+    folders, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: folders.append(dir) or make(dir=dir))
     tight = streamkm.cluster(
         tmp_path / "rows.npy", 9, memory="1M", scratch=scratch, io=io, **options
     )
     assert differences(tight, streamkm.cluster(rows, 9, threads=1, **options)) == []
-    assert not any(scratch.iterdir())
+    assert (set(folders), [*scratch.iterdir()]) == ({scratch}, [])
 
 
-def test_text_beyond_the_budget_is_converted_first(tmp_path):
+def test_text_beyond_the_budget_is_converted_first(tmp_path, monkeypatch):
     np.savetxt(tmp_path / "rows.txt", rows := blobs(20_000, 8))
+    parsed, read = [], TextTable.read
+    monkeypatch.setattr(TextTable, "read", lambda *a: parsed.append(a[2] - a[1]) or read(*a))
     run = streamkm.cluster(tmp_path / "rows.txt", 5, tmp_path / "run.h5", memory="1M")
-    assert differences(run, streamkm.cluster(rows, 5)) == []
+    assert (differences(run, streamkm.cluster(rows, 5)), sum(parsed)) == ([], len(rows))
+
+
+def test_very_wide_rows_are_standardized_in_bands(tmp_path):
+    store = streamkm.convert(rows := blobs(6, 5000), tmp_path / "store.h5")
+    run = streamkm.cluster(store, 2, normalize="standard", memory="20M")
+    np.testing.assert_allclose(run.normalization.scale, rows.std(axis=0))
+    assert differences(run, streamkm.cluster(rows, 2, normalize="standard")) == []
 
 
 def test_a_budget_too_small_for_the_centers_is_refused_with_the_amount():
     rows, options = blobs(3000, 100), {"init": "random", "max_iter": 0}
     with pytest.raises(streamkm.StreamkmError, match="the budget is 10M") as refusal:
         streamkm.cluster(rows, 2000, memory="10M", **options)
-    needed = re.search(r"--memory (\S+)", str(refusal.value))[1]
+    needed = re.search(r"memory='(\S+)'", str(refusal.value))[1]
     assert len(streamkm.cluster(rows, 2000, memory=needed, **options).centers) == 2000
 
 

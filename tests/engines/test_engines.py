@@ -6,14 +6,21 @@ import sys
 from unittest import mock
 
 import hard_rows
+import integer_ranges
 import numpy as np
 import pytest
 from hard_rows import KINDS, coarse_codes, disagreements
+from numba import njit
 from processes import run
 from runs import DEVICES, blobs, differences, needs_gpu, squared_table
 
 import streamkm
+from streamkm.engines.desk import Desk
+from streamkm.engines.frames import make_frame
+from streamkm.kernels.codes import FIGURES, Codes, Panels
 from streamkm.kernels.compiler import FEATURES
+from streamkm.kernels.screen import pair_keys
+from streamkm.kernels.vector import lane, splat
 from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
 
 ENGINES = [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=needs_gpu)]
@@ -39,7 +46,50 @@ def test_each_lesser_instruction_set(name):
     if platform.machine() != "x86_64" or not wanted <= own:
         pytest.skip(f"this processor cannot run {name}")
     environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
-    assert run(sys.executable, hard_rows.__file__, env=environment).stdout.strip() == "[]"
+    for module in (hard_rows, integer_ranges):
+        assert run(sys.executable, module.__file__, env=environment).stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize("case", integer_ranges.CASES)
+def test_no_integer_overflows(case):
+    assert not case()
+
+
+def test_a_center_past_two_to_the_32_values_is_found(tmp_path):
+    frame = make_frame(np.zeros((1, 1 << 16)), coarse=False)
+    slot, words = (1 << 16) + 1, np.ones(frame.pitch + 16, np.int16)
+    plain = np.memmap(tmp_path / "sparse", np.int16, "w+", shape=(slot + 1, frame.pitch))
+    plain[slot] = 3
+    figures = np.ones((FIGURES, slot + 1), np.float32)
+    panels = Panels(*[words] * 2, np.asarray(plain), figures, words, words)
+    codes = Codes(words, np.ones((1, 2), np.float32))
+
+    @njit
+    def key(frame, codes, panels, slot):
+        rows, slots = splat(np.int32(0), 8), splat(np.int32(slot), 8)
+        return lane(pair_keys(frame, codes, rows, panels, slots)[0], 0)
+
+    assert key(frame, codes, panels, slot) == np.float32(3 * frame.pitch + frame.margin + 2)
+
+
+def test_bounds_spare_most_of_the_screening():
+    visits, label = [], Desk.label
+    with mock.patch.object(Desk, "label", lambda *a: visits.append(label(*a)) or visits[-1]):
+        options = {"init": "random", "max_iter": 20, "tol": 0, "threads": 1}
+        streamkm.cluster(blobs(8000, 32, groups=64, spread=1.0), 64, **options)
+    assert len(visits) > 10
+    assert visits[-1] < visits[0] / 10
+
+
+def test_a_torn_cache_of_compiled_code_is_replaced(tmp_path):
+    source = "import streamkm; print(streamkm.convert([[1]], 'store.h5', force=True).shape)"
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": tmp_path}
+    run(sys.executable, "-c", source, **options)
+    for suffix in ("nbc", "nbi"):
+        (file,) = tmp_path.rglob(f"*.{suffix}")
+        file.write_bytes(file.read_bytes()[:60])
+        assert run(sys.executable, "-c", source, **options).stdout == "(1, 1)\n"
+        assert file.stat().st_size > 60
 
 
 @pytest.mark.parametrize(("device", "coarse"), ENGINES)

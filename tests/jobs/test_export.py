@@ -107,7 +107,8 @@ def test_centers_start_another_run(tmp_path, suffix, normalize):
     first = streamkm.cluster(frame, 4, normalize=normalize, tol=0)
     path = streamkm.export(first, tmp_path / f"centers{suffix}", centers=True, progress=listener)
     again = streamkm.cluster(frame, 4, normalize=normalize, init=path, max_iter=0)
-    assert np.allclose(again.centers, first.centers, rtol=0, atol=1e-12 * (normalize == "standard"))
+    wanted = first.normalization.apply(first.centers) if normalize == "l2" else first.centers
+    assert np.allclose(again.centers, wanted, rtol=0, atol=1e-12 * (normalize == "standard"))
     assert bool(listener.said) == (normalize == "l2")
     if suffix in (".csv", ".parquet"):
         assert list(read(path)) == list(frame)
@@ -131,7 +132,7 @@ def test_other_files_are_safe(run, tmp_path):
     with pytest.raises(StreamkmError, match="not an ordinary file"):
         streamkm.export(run, tmp_path / "folder.csv", force=True)
     (notes := tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(StreamkmError, match="--force"):
+    with pytest.raises(StreamkmError, match="force=True"):
         streamkm.export(run, notes)
     assert notes.read_text() == "mine"
     assert streamkm.export(run, notes, force=True).read_text().count("\n") == run.count

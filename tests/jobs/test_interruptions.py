@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from processes import command, kill_tree, start, wait_for
+from processes import command, kill_tree, script, start, wait_for
 from runs import blobs, differences
 
 import streamkm
@@ -60,13 +60,20 @@ def test_a_killed_run_resumes_on_other_ranks(tmp_path, words, whole, steps, befo
 def test_kills_at_random_moments(tmp_path, words, whole, seed):
     rng, store = random.Random(seed), ("store.zarr", "store.h5")[seed]
     np.savetxt("rows.txt", ROWS, "%.17g")
+    slowly = {store: ("--memory", "1M", "--threads", 1), "run.h5": SLOWLY}
     jobs = {store: ("convert", "rows.txt", store), "run.h5": ("cluster", store, *words[2:])}
     for output, job_words in jobs.items():
+        folder = tmp_path / f"{output}.partial"
         for ranks in rng.sample([1, 2], 2):
-            job = start(*job_words, "--checkpoint-every", 0, ranks=ranks)
-            wait_for((tmp_path / f"{output}.partial/recipe.json").exists, job, may_end=True)
-            time.sleep(rng.uniform(0, 0.4))
+            # Each attempt writes its recipe anew.
+            recipe = folder / "recipe.json"
+            before = recipe.exists() and recipe.stat().st_mtime_ns
+            job = start(*job_words, *slowly[output], "--checkpoint-every", 0, ranks=ranks)
+            wait_for(lambda r=recipe, b=before: r.exists() and r.stat().st_mtime_ns != b, job)
+            time.sleep(rng.uniform(0, 0.02 if output == store else 0.4))
             kill_tree(job)
+            assert job.returncode != 0
+            assert not (tmp_path / output).exists()
         command(*job_words)
     assert differences(streamkm.load("run.h5"), whole) == []
 
@@ -102,7 +109,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, words, whole):
 def test_other_work_is_never_resumed_onto(tmp_path, words):
     stop_after(words, tmp_path, 44)
     with pytest.raises(
-        streamkm.StreamkmError, match=r"-k was 40, and is 41; --seed was 0, and is 1"
+        streamkm.StreamkmError, match=r"k was 40, and is 41; `seed` was 0, and is 1"
     ):
         streamkm.cluster("rows.npy", 41, "run.h5", seed=1, **SETTINGS)
     np.save("rows.npy", ROWS + 1)
@@ -118,7 +125,7 @@ def test_force_keeps_the_old_result_until_the_new_one_is_complete(tmp_path, word
     old_labels = old.labels
     stop_after((*words, "--force"), tmp_path, 44)
     assert (streamkm.load("run.h5").labels == old_labels).all()
-    resumed = streamkm.cluster("rows.npy", 40, "run.h5", force=True, **SETTINGS)
+    resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
     assert resumed.resumed_from > 0
     assert differences(resumed, whole) == []
 
@@ -186,3 +193,44 @@ def test_finished_rows_are_not_done_again(tmp_path, job, suffix):
     resumed = work("resumed", counter := StopAfter(np.inf))
     assert counter.done < 1_000_000
     assert differences(resumed, work("whole", None)) == []
+
+
+@pytest.mark.parametrize("scratch", [(), ("--scratch", "scratch")])
+def test_kills_leave_at_most_one_copy_of_compressed_text(tmp_path, words, scratch):
+    np.savetxt("rows.txt.gz", ROWS[:20_000])
+    words = ("cluster", "rows.txt.gz", *words[2:], *scratch)
+    for steps in (2, 5):
+        stop_after(words, tmp_path, steps)
+        (copy,) = tmp_path.rglob("*.txt")
+        assert copy.is_relative_to(tmp_path / "scratch") == bool(scratch)
+    command(*words)
+    assert not [*tmp_path.rglob("*.txt")]
+
+
+@pytest.mark.parametrize("nameless", [True, False])
+def test_a_killed_export_leaves_nothing_for_good(tmp_path, words, nameless):
+    source = f"""
+import os, streamkm
+if not {nameless}:
+    del os.O_TMPFILE
+
+class Killing(streamkm.Progress):
+    def advance(self, amount):
+        os.kill(os.getpid(), 9)
+
+streamkm.export("run.h5", "labels.csv", progress=Killing())
+"""
+    streamkm.cluster(ROWS, 2, "run.h5")
+    script(source, ok=False)
+    assert len([*tmp_path.iterdir()]) == 2 + (not nameless)
+    command("export", "run.h5", "-o", "labels.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["labels.csv", "rows.npy", "run.h5"]
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
+def test_psc_resumes_its_own_work_and_replaces_any_other(tmp_path, words):
+    np.savetxt("rows.txt", ROWS)
+    words = ("psc", "--input", "rows.txt", "--output", "labels", "--num_clusters")
+    for k, resumes in ((6, True), (7, False)):
+        command(*words, 6, ok=False, prefix=["prlimit", "--fsize=100000"])
+        assert ("Resuming" in command(*words, k).stderr) == resumes

@@ -1,6 +1,8 @@
 """What happens to outputs that exist, and to input that is wrong."""
 
+import errno
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -51,7 +53,7 @@ def test_a_higher_max_iter_or_a_lower_tol_continues(name, first, options):
     continued = streamkm.cluster(ROWS, 9, name, **options)
     assert continued.resumed_from == begun.n_iter
     assert differences(continued, streamkm.cluster(ROWS, 9, **options)) == []
-    with pytest.raises(StreamkmError, match="--force"):
+    with pytest.raises(StreamkmError, match="force=True"):
         streamkm.cluster(ROWS, 9, name, **options | first)
 
 
@@ -106,14 +108,14 @@ def test_a_folder_that_cannot_be_written_is_named():
         (ROWS[:4], 5, {}, "k is 5, and the array has only 4 rows"),
         (ROWS, 0, {}, "at least 1.*not 0"),
         (ROWS, 2.5, {}, "whole number.*not 2.5"),
-        (ROWS, 9, {"sample": 8}, "k is 9, and --sample is only 8"),
+        (ROWS, 9, {"sample": 8}, "k is 9, and `sample` is only 8"),
         (ROWS, 2, {"init": np.ones((2, 3))}, "are 2 × 3, but k is 2 and the rows have 4"),
         (ROWS, 2, {"init": np.full((2, 4), np.nan)}, "must be finite"),
         (ROWS, 2, {"init": "kmeans++"}, r"one of auto, k-means\+\+.*not 'kmeans\+\+'"),
         (ROWS, 2, {"weights": np.ones(7)}, r"shape \(7, 1\).*3,000 rows"),
         (ROWS, 2, {"weights": -np.ones(3000)}, "weight of row 0 is -1"),
         (ROWS, 2, {"weights": np.zeros(3000)}, "No complete row has any weight"),
-        (ROWS, 2, {"tol": float("nan")}, "--tol must be at least 0"),
+        (ROWS, 2, {"tol": float("nan")}, "`tol` must be at least 0"),
         (ROWS, 2, {"memory": "lots"}, "Cannot read 'lots' as a size"),
         (ROWS * 1e200, 2, {"normalize": "standard"}, "Rescale the data"),
         (ROWS * 1e-200, 2, {}, "Rescale the data"),
@@ -143,7 +145,7 @@ def test_predict_uses_the_run_s_normalization():
     assert found.inertia == pytest.approx(table.min(axis=1).sum())
     with pytest.raises(StreamkmError, match="have 4 columns, and the array has 3"):
         run.predict(other[:, :3])
-    with pytest.raises(StreamkmError, match="Row 1 .*--missing skip"):
+    with pytest.raises(StreamkmError, match="Row 1 .*missing='skip'"):
         run.predict([[0] * 4, [np.nan] * 4])
 
 
@@ -166,8 +168,10 @@ def test_a_run_s_centers_keep_their_place_under_another_normalization(first, sec
 
 
 def test_centers_of_unit_rows_cannot_start_a_run_on_other_rows():
-    with pytest.raises(StreamkmError, match="Give the same --normalize"):
+    with pytest.raises(StreamkmError, match="Pass normalize='l2' as that run"):
         streamkm.cluster(ROWS, 5, init=streamkm.cluster(ROWS, 5, normalize="l2"))
+    with pytest.raises(StreamkmError, match="Pass spherical=True as that run"):
+        streamkm.cluster(ROWS, 5, init=streamkm.cluster(ROWS, 5, spherical=True))
 
 
 @pytest.mark.parametrize("normalize", ["none", "l2"])
@@ -185,13 +189,16 @@ def test_an_export_never_replaces_the_weights():
         streamkm.export("run.h5", "weights.npy", force=True)
 
 
-def test_under_l2_rows_can_be_given_as_centers_and_so_can_means():
-    run = streamkm.cluster(ROWS, 5, init=ROWS[:5], normalize="l2", max_iter=0)
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+@pytest.mark.parametrize(
+    "options", [{"normalize": "l2"}, {"normalize": "standard", "spherical": True}]
+)
+def test_given_centers_are_normalized_as_rows_are(scale, options):
+    run = streamkm.cluster(ROWS * scale, 5, init=ROWS[:5] * scale, max_iter=0, **options)
     assert (run.labels[:5].tolist(), run.distances[:5].max()) == ([0, 1, 2, 3, 4], 0)
-    means = streamkm.cluster(ROWS, 5, normalize="l2").centers
-    assert (
-        streamkm.cluster(ROWS, 5, init=means, normalize="l2", max_iter=0).centers == means
-    ).all()
+    streamkm.export(run, "centers.npy", centers=True)
+    again = streamkm.cluster(ROWS * scale, 5, init="centers.npy", max_iter=0, **options)
+    np.testing.assert_allclose(again.centers, run.centers, atol=1e-14)
 
 
 @pytest.mark.parametrize("suffix", [".zarr", ".h5"])
@@ -207,3 +214,41 @@ def test_format_version_1_keeps_opening(suffix):
     options = {"init": [[0, 1], [2, 1]], "normalize": "standard", "missing": "skip"}
     continued = streamkm.cluster(f"store{suffix}", 2, f"run{suffix}", **options)
     assert (continued.resumed_from, continued.labels.tolist()) == (0, [0, 0, 1, 1, -1])
+
+
+def test_an_address_is_no_output():
+    run = streamkm.cluster(ROWS, 2)
+    for write in (
+        lambda: streamkm.cluster(ROWS, 2, "s3://bucket/run.zarr"),
+        lambda: streamkm.cluster(ROWS, 2, scratch="s3://bucket/scratch"),
+        lambda: streamkm.cluster("s3://bucket/rows.npy", 2),
+        lambda: streamkm.export(run, "s3://bucket/labels.csv"),
+    ):
+        with pytest.raises(StreamkmError, match="s3:// is an address"):
+            write()
+    assert not any(Path().iterdir())
+
+
+@pytest.mark.parametrize("name", ["run.zarr", "run.h5"])
+def test_a_run_can_be_pickled(name):
+    streamkm.cluster(ROWS, 5, name)
+    pickled = pickle.dumps(streamkm.load(name))
+    streamkm.export(pickle.loads(pickled), "labels.npy")
+    Path(name).rename("gone")
+    run = pickle.loads(pickled)
+    assert differences(run, streamkm.cluster(ROWS, 5)) == []
+    assert (run.predict(ROWS) == np.load("labels.npy")).all()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_an_os_error_too():
+    Path("labels.txt").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="Cannot write labels.txt") as caught:
+        streamkm.export(streamkm.cluster(ROWS, 2), "labels.txt")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (isinstance(error, StreamkmError), error.errno) == (True, errno.ENOSPC)
+
+
+def test_more_rows_than_the_limit_are_refused():
+    with pytest.raises(StreamkmError, match="the limit is 549,755,813,888"):
+        streamkm.cluster(np.broadcast_to(np.uint8(1), (2**39 + 1, 1)), 2)

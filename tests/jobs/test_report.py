@@ -178,7 +178,7 @@ def test_ranks_agree_that_the_input_has_changed(saved, tmp_path):
 
 def test_mistakes(saved, tmp_path, monkeypatch):
     (tmp_path / "mine.html").write_text("mine")
-    with pytest.raises(StreamkmError, match="--force"):
+    with pytest.raises(StreamkmError, match="force=True"):
         streamkm.report(saved, tmp_path / "mine.html")
     with pytest.raises(StreamkmError, match=r"in \.html"):
         streamkm.report(saved, tmp_path / "report.pdf")

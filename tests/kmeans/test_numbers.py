@@ -82,6 +82,19 @@ def test_an_empty_cluster_takes_the_farthest_row(cluster):
     assert (run.sizes.tolist(), run.inertia) == ([1, 2, 1], 0.5)
 
 
+@pytest.mark.parametrize("distinct", [blobs(400, 2), np.eye(400)], ids=["spread", "equally far"])
+def test_duplicates_do_not_hold_up_the_refilling(cluster, distinct):
+    rows = np.repeat(distinct, 30, axis=0)
+    run = cluster(rows, 400, init=np.zeros_like(distinct), max_iter=4)
+    assert (run.sizes.tolist(), run.inertia) == ([30] * 400, 0)
+
+
+def test_an_empty_cluster_takes_the_row_that_adds_most_to_the_loss(cluster):
+    weights = [1e8, 1e8, 1e-8]
+    run = cluster(column(1, 5, 100), 2, init=column(1, 1), weights=weights, max_iter=1)
+    assert run.centers[1] == 5
+
+
 @pytest.mark.parametrize("init", ["auto", "k-means++", "orthogonal", "random"])
 def test_fewer_distinct_rows_than_clusters(cluster, init):
     rows = np.repeat([[0.1, 1], [2, 0.3], [0, 0]], [900, 90, 10], axis=0)

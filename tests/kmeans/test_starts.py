@@ -126,5 +126,5 @@ def test_silhouettes_agree_with_scikit_learn():
     rows, labels = blobs(200, 5), np.minimum(np.arange(200) // 66, 3)
     labels[-1] = 9
     np.testing.assert_allclose(
-        silhouettes(rows, labels, np.arange(200)), silhouette_samples(rows, labels)
+        silhouettes(rows.__getitem__, labels, np.arange(200)), silhouette_samples(rows, labels)
     )

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import scipy.sparse
 import zarr
-from stores import everything, opened, write_container
+from stores import everything, ids_in, opened, write_container
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
@@ -85,8 +85,8 @@ def test_a_frame_gives_numeric_columns_and_ids():
     table = opened(frame)
     np.testing.assert_array_equal(everything(table), [[1, 3], [2, np.nan]])
     assert table.column_names == ["x", "y"]
-    assert table.read_ids(0, 2).tolist() == ["Malmö".encode(), "Ås".encode()]
-    assert opened(frame.set_axis([7, 5])).read_ids(0, 2).tolist() == [b"7", b"5"]
+    assert ids_in(table, 0, 2).tolist() == ["Malmö".encode(), "Ås".encode()]
+    assert ids_in(opened(frame.set_axis([7, 5])), 0, 2).tolist() == [b"7", b"5"]
     assert opened(frame, id_column="x").column_names == ["y"]
     assert not opened(frame[["x"]]).id_width
     refused(frame, "'town' of the data frame is text, not numbers", columns="town,x")
@@ -134,7 +134,7 @@ def test_flat_files_of_the_wrong_length_are_refused():
     np.array([2, 0, 0, 1, 0, 0], "<i4").tofile("a.fvecs")
     refused("a.fvecs", "Row 1 of a.fvecs has 1 columns")
     refused("a.fvecs", "4 bytes are left over", raw_type="float32", raw_width=5)
-    refused("a.fvecs", "both --raw-type and --raw-width", raw_width=5)
+    refused("a.fvecs", "both `raw_type` and `raw_width`", raw_width=5)
     refused("a.fvecs", "not 'real'", raw_type="real", raw_width=2)
 
 
@@ -176,14 +176,13 @@ def test_a_view_owns_its_mapping(io, system, mapped, monkeypatch):
 
 
 @on_linux
-def test_take_from_a_large_store_reads_only_its_rows(monkeypatch):
-    monkeypatch.setattr("streamkm.storage.checksums.ALWAYS_CHECKED", 0)
-
+def test_take_from_a_plain_file_reads_only_its_rows():
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
     rows = np.arange(400_000.0).reshape(-1, 4)
-    table = opened(write_container(Path("s.zarr"), {"rows": rows}, len(rows)), io="read")
+    np.save("rows.npy", rows)
+    table = opened("rows.npy", io="read")
     indices, before = np.arange(0, len(rows), 10_000), bytes_read()
     assert np.array_equal(table.take(indices), rows[indices])
     assert bytes_read() - before < mmap.PAGESIZE
@@ -207,7 +206,7 @@ def test_choosing_among_arrays(name):
     one = {**sparse, "obs/age": np.arange(20), "obsm/X_pca": ROWS}
     assert opened(write_group(name, one)).facts["dataset"] == "obsm/X_pca"
     write_group(name, {**one, "cube": np.ones((2, 3, 4))})
-    refused(name, r"--dataset: cube \(2 × 3 × 4\), obsm/X_pca \(20 × 3\)")
+    refused(name, r"`dataset`: cube \(2 × 3 × 4\), obsm/X_pca \(20 × 3\)")
     refused(name, "no array 'umap'.*X_pca", dataset="umap")
     refused(name, "3 dimensions", dataset="cube")
     assert np.array_equal(everything(opened(name, dataset="/obsm/X_pca")), ROWS)
@@ -314,7 +313,7 @@ def test_shards_join_their_ids_and_agree_on_names():
         return write_container(Path(name), arrays, 2, column_names=list(columns))
 
     both = [shard("a.zarr", ["a", "b"], "xyz"), shard("b.h5", ["long", "d"], "xyz")]
-    assert opened(both).read_ids(1, 3).tolist() == [b"b", b"long"]
+    assert ids_in(opened(both), 1, 3).tolist() == [b"b", b"long"]
     both[1] = shard("c.h5", ["c", "d"], "xzy")
     refused(both, "c.h5 has the column 'z' where a.zarr has 'y'")
     assert opened(both, columns="y,z").column_names == ["y", "z"]
@@ -327,7 +326,7 @@ def test_a_store_brings_its_survey_ids_and_names(suffix):
     path = write_container(Path(f"s{suffix}"), {"rows": ROWS, "ids": ids}, 8, **described)
     table, narrowed = opened(path), opened(path, columns="c,a")
     assert (table.survey, table.column_names, table.id_width) == (survey, ["a", "b", "c"], 2)
-    assert np.array_equal(table.read_ids(7, 17), ids[7:17])
+    assert np.array_equal(ids_in(table, 7, 17), ids[7:17])
     assert (narrowed.survey, narrowed.column_names) == (None, ["c", "a"])
     (shutil.copytree if path.is_dir() else shutil.copy)(path, f"copy{suffix}")
     assert opened(f"copy{suffix}").identity() == table.identity()

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from processes import script
+from stores import ids_in
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
@@ -25,9 +26,9 @@ def path(tmp_path):
     return tmp_path / "rows.parquet"
 
 
-def written(path, columns, /, group=None, **reading):
+def written(path, columns, /, group=None, whole_bytes=1 << 26, **reading):
     pq.write_table(pa.table(columns), path, row_group_size=group)
-    return open_parquet(path, Reading(**reading))
+    return open_parquet(path, Reading(**reading), whole_bytes)
 
 
 def rows_of(table):
@@ -35,7 +36,7 @@ def rows_of(table):
 
 
 def ids_of(table):
-    return [name.decode() for name in table.read_ids(0, table.shape[0])]
+    return [name.decode() for name in ids_in(table, 0, table.shape[0])]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8"])
@@ -51,9 +52,7 @@ def test_every_form_keeps_its_values_and_type(path, form, dtype):
     assert (table.shape, table.dtype, table.cuts) == ((50, 3), dtype, [0, 16, 32, 48])
     for start, stop in ((0, 50), (16, 32), (19, 21), (15, 49), (7, 7)):
         assert_array_equal(table.read(start, stop), rows[start:stop], strict=True)
-        assert table.read_ids(start, stop).tolist() == [
-            f"é{n}".encode() for n in range(start, stop)
-        ]
+        assert ids_in(table, start, stop).tolist() == [f"é{n}".encode() for n in range(start, stop)]
     assert table.id_width == len("é49".encode())
 
 
@@ -78,7 +77,7 @@ def test_numeric_columns_are_used_and_the_rest_named(path):
     }
     table = written(path, columns)
     assert_array_equal(rows_of(table), [[1.25, 2**40, 1], [2.5, 1, 0]])
-    assert (table.column_names, ids_of(table)) == (["price", "count", "sold"], ["7", ""])
+    assert (table.column_names, ids_of(table)) == (("price", "count", "sold"), ["7", ""])
     assert table.facts["set aside"] == "'note' (text), 'blob' (binary)"
     chosen = written(path, columns, columns="sold,3", id_column="note")
     assert (rows_of(chosen).tolist(), ids_of(chosen)) == ([[1, 1.25], [0, 2.5]], ["x", "y"])
@@ -89,7 +88,7 @@ def test_numeric_columns_are_used_and_the_rest_named(path):
 @pytest.mark.parametrize("index", [[9, 4], ["9", "4"], pd.CategoricalIndex(["9", "4"], name="key")])
 def test_the_index_of_pandas_names_the_rows(path, index):
     pd.DataFrame({"kind": ["a", "b"], "x": [0.5, 1.5]}, index=index).to_parquet(path)
-    table = open_parquet(path, Reading())
+    table = open_parquet(path, Reading(), 1 << 26)
     assert (rows_of(table).tolist(), ids_of(table)) == ([[0.5], [1.5]], ["9", "4"])
 
 
@@ -100,7 +99,7 @@ def test_documents_are_no_ids(path):
 
 def test_one_of_several_lists_must_be_picked(path):
     columns = {"title": [[1.0, 2.0]], "body": [[3.0, 4.0, 5.0]], "year": [1999]}
-    with pytest.raises(StreamkmError, match=r"title, body.*--dataset"):
+    with pytest.raises(StreamkmError, match=r"title, body.*`dataset`"):
         written(path, columns)
     assert rows_of(written(path, columns, dataset="body", columns="2-")).tolist() == [[4, 5]]
     assert rows_of(written(path, columns, columns="title")).tolist() == [[1, 2]]
@@ -115,7 +114,7 @@ def test_faults_are_named(path):
         written(path, {"word": ["a"]})
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(StreamkmError, match=r"Cannot read .*rows.parquet"):
-        open_parquet(path, Reading())
+        open_parquet(path, Reading(), 1 << 26)
 
 
 def test_an_empty_shard_has_no_rows(path):
@@ -128,10 +127,9 @@ def test_an_empty_shard_has_no_rows(path):
 
 
 def test_a_huge_row_group_is_read_in_parts(path, monkeypatch):
-    monkeypatch.setattr(row_groups, "WHOLE_BYTES", 1000)
     monkeypatch.setattr(row_groups, "PART_BYTES", 240)
     rows = np.arange(1500.0).reshape(500, 3)
-    table = written(path, {"id": range(500), "v": list(rows)}, group=255)
+    table = written(path, {"id": range(500), "v": list(rows)}, group=255, whole_bytes=1000)
     spans = list(table.spans(range(500), 500))
     assert max(map(len, spans)) == 10
 
@@ -145,7 +143,7 @@ def test_a_huge_row_group_is_read_in_parts(path, monkeypatch):
     assert len(passes) == 2
 
     def read(span):
-        return table.read(span.start, span.stop), table.read_ids(span.start, span.stop)
+        return table.read(span.start, span.stop), ids_in(table, span.start, span.stop)
 
     for order in (spans, spans[::-1], [range(3, 499)]):
         with ThreadPoolExecutor(4) as pool:
@@ -159,7 +157,7 @@ def test_reading_does_not_import_pandas(path):
     source = """
 import sys, pathlib
 from streamkm.storage.parquet import Reading, open_parquet
-table = open_parquet(pathlib.Path(sys.argv[1]), Reading())
-table.read(0, 2), table.read_ids(0, 2)
+table = open_parquet(pathlib.Path(sys.argv[1]), Reading(), 1 << 26)
+table.read(0, 2), [*table.read_ids(0, 2)]
 print("pandas" in sys.modules)"""
     assert script(source, path).stdout == "False\n"

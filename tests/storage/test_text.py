@@ -3,21 +3,25 @@
 import bz2
 import gzip
 import json
+import re
 import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from processes import script
+from stores import ids_in
 
 from streamkm.base.arrays import MAX_COLUMNS
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.settings import Resources
 from streamkm.base.table import Table
+from streamkm.base.wording import with_flags
 from streamkm.jobs.runtime import running
 from streamkm.storage.opening import open_input
 from streamkm.storage.text.lines import MAX_LINE
@@ -44,7 +48,7 @@ def read(tmp_path):
             table = open_input(path, Reading(**reading), runtime, lambda: tmp_path)
         count = table.shape[0]
         rows = table.read(0, count)
-        ids = [name.decode() for name in table.read_ids(0, count)] if table.id_width else None
+        ids = [name.decode() for name in ids_in(table, 0, count)] if table.id_width else None
         return Result(table, rows, ids)
 
     return read
@@ -61,8 +65,8 @@ def read(tmp_path):
         "\ufeff1.5,2\r\n3,-4.25\r\n",
         "1.5,2\r\r\n3,-4.25\r\r\n",
         "1.5" + " " * 40 + ", 2\n  3,   -4.25  \n",
-        '"1.5","2"\n"",""\n" 3 ","-4.25"\n',
-        "1.5,2,\n,,\n3,-4.25,\n",
+        '"1.5","2"\n" 3 ","-4.25"\n"",""\n',
+        "1.5,2,\n3,-4.25,\n,,\n",
         ",1.5,2\n,3,-4.25\n",
         "1.5\t\t2\n3\t-4.25\n",
         "1.5\t\t2\n3\t\t-4.25\n",
@@ -116,7 +120,7 @@ def test_dialects(read, text):
 def test_named_rows(read, text, ids, names):
     result = read(text)
     assert_array_equal(result.rows, PAIRS)
-    assert (result.ids, result.table.column_names) == (ids, names)
+    assert (result.ids, result.table.column_names) == (ids, names and tuple(names))
 
 
 @pytest.mark.parametrize("separator", " \t")
@@ -207,8 +211,9 @@ def test_numbers_are_correctly_rounded(read):
     ids=lambda value: repr(value[:24]),  # Workers must agree on these: hence gzip's mtime.
 )
 def test_faults_are_named(read, text, message):
-    with pytest.raises(StreamkmError, match=message) as caught:
+    with pytest.raises(StreamkmError) as caught:
         read(text)
+    assert re.search(message, with_flags(caught.value.message))
     assert "rows.txt" in str(caught.value) and "\n" not in str(caught.value)
 
 
@@ -271,7 +276,7 @@ def test_the_encoding_does_not_hang_on_where_its_sample_ends(read, shift):
 
 def test_a_stated_encoding_is_used(read):
     assert read("Köln,1\n".encode("cp850"), encoding="cp850").ids == ["Köln"]
-    with pytest.raises(StreamkmError, match="--encoding klingon"):
+    with pytest.raises(StreamkmError, match="'klingon' is unknown"):
         read("1\n", encoding="klingon")
 
 
@@ -327,7 +332,8 @@ with running(Resources(memory="6M")) as runtime:
         table = open_text(source, Reading(), runtime, lambda: folder)
         count = table.shape[0]
         saved = folder / f"{source.name}.{runtime.comm.rank}.npz"
-        np.savez(saved, rows=table.read(0, count), ids=table.read_ids(0, count), cuts=table.cuts)
+        ids = np.concatenate([*table.read_ids(0, count)])
+        np.savez(saved, rows=table.read(0, count), ids=ids, cuts=table.cuts)
 assert "pandas" not in sys.modules
 """
 
@@ -347,3 +353,27 @@ def test_every_rank_sees_the_same_rows(tmp_path, ranks):
                 assert_array_equal(saved["rows"], rows[:count])
                 assert saved["ids"].tolist() == [b"w%d" % at for at in range(count)]
                 assert len(saved["cuts"]) > count // 2500
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_row_of_missing_cells_keeps_its_place(read, separator, header, width):
+    rows = np.random.default_rng(0).random((120_000, width))
+    rows[[0, 7, 8, *range(20_000, 100_000)]] = NAN
+    frame = pd.DataFrame(rows, columns=[*"abc"][:width])
+    padding = (separator * (width - 1) + "\n") * 600_000  # Longer than a piece.
+    text = frame.to_csv(index=False, header=header, sep=separator)
+    assert_array_equal(read(text + padding).rows, rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,x,y\na,1.5,2\n,,\nb,3,-4.25\n",
+        "Sales,\n,\nx,y\n1.5,2\n3,-4.25\n",
+        ",\nx,y\n1.5,2\n3,-4.25",
+    ],
+)
+def test_separators_alone_are_no_row_beside_ids_or_above_the_header(read, text):
+    assert_array_equal(read(text).rows, PAIRS)

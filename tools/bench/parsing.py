@@ -28,13 +28,13 @@ Reader = Callable[[Path], object]
 def ours(path: Path, runtime: Runtime) -> None:
     """Everything: the dialect, the count of the rows, the rows and their ids."""
     if path.suffix == ".parquet":
-        table = open_parquet(path, Reading())
+        table = open_parquet(path, Reading(), 1 << 26)
     else:
         table = open_text(path, Reading(), runtime, lambda: path.parent)
     for span in table.spans(range(table.shape[0]), table.shape[0]):
         table.read(span.start, span.stop)
         if table.id_width:
-            table.read_ids(span.start, span.stop)
+            [*table.read_ids(span.start, span.stop)]
 
 
 def arrow_csv(path: Path) -> object:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from streamkm.base.errors import StreamkmError
 from streamkm.kernels import cuda
 from streamkm.kernels.cuda import cdiv
 
@@ -13,6 +14,7 @@ TILE = 256  # Centers that meet the rows at a time.
 SHAPE = {"size": 128, "tile": TILE, "num_warps": 8, "num_stages": 3}
 MARGIN_FACTOR = 1.002  # Covers the product of the two errors, and the roundings in a margin.
 LEDGER_LANES = 256
+MOST_CENTER_VALUES = 2**31  # The screen finds a center's code by an int32 offset.
 BYTES_PER_PAIR = 64  # For a row and a center that the screen leaves open.
 
 
@@ -102,7 +104,13 @@ class Centers:
     def __init__(self, exact: Tensor, frame: Tensor, room: int) -> None:
         """`room` is the bytes that one call may use for open pairs."""
         (k, width), self.exact = exact.shape, exact
-        codes, self._slots = Batch(exact).encode(frame), cdiv(k, TILE) * TILE
+        self._slots = cdiv(k, TILE) * TILE
+        if self._slots * pitch_for(width) > MOST_CENTER_VALUES:
+            raise StreamkmError(
+                f"{k:,} centers of {width:,} columns are past the GPU's limit of "
+                f"{MOST_CENTER_VALUES:,} values. Pass `--device cpu`."
+            )
+        codes = Batch(exact).encode(frame)
         figures = codes.figures.new_zeros((2, self._slots))
         figures[1, k:] = cuda.NEVER.value
         figures[:, :k] = codes.figures[:, :2].T

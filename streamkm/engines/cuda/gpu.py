@@ -18,8 +18,8 @@ class Gpu:
     def __init__(self, memory: int | str | None, comm: Comm) -> None:
         if not torch.cuda.is_available():
             raise StreamkmError(
-                "--device cuda needs an NVIDIA GPU, its driver and a CUDA build of PyTorch, and "
-                f"PyTorch {torch.__version__} finds no GPU. Check nvidia-smi, or use --device cpu."
+                "`--device cuda` needs an NVIDIA GPU, its driver and a CUDA build of PyTorch, and "
+                f"PyTorch {torch.__version__} finds no GPU. See nvidia-smi, or use `--device cpu`."
             )
         count = torch.cuda.device_count()
         self.device = torch.device("cuda", comm.node_rank % count)

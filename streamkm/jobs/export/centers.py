@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
 from streamkm.base.arrays import Array
 from streamkm.base.runtime import Runtime
+from streamkm.jobs.derived import writing
+from streamkm.jobs.matching import distinct
 from streamkm.jobs.run import Run
-from streamkm.storage.durable import write_atomically
 
 
 def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
@@ -18,12 +20,13 @@ def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
     if run.normalization.unit_length:
         runtime.progress.say(
             "The rows were scaled to unit length, which cannot be undone, "
-            "so these centers are not in the input's units."
+            "so only the directions of these centers are in the input's units."
         )
-    with write_atomically(path) as file:
+    with writing(path) as file:
         match path.suffix.lower():
             case ".npy":
-                np.save(file, centers)
+                write_array_header_1_0(file, header_data_from_array_1_0(centers))
+                file.write(centers.data)  # `np.save` would seek, which a pipe cannot.
             case ".txt":
                 _write_numbers(file, centers, " ", runtime)
             case ".csv":
@@ -50,13 +53,4 @@ def _write_numbers(file: BinaryIO, rows: Array, separator: str, runtime: Runtime
 
 
 def _column_names(run: Run) -> list[str]:
-    """The input's, made distinct, with x0, x1 and so on where it has none."""
-    names: dict[str, None] = {}
-    for at, name in enumerate(
-        run.output.attributes.get("column_names") or [""] * run.centers.shape[1]
-    ):
-        name = name or f"x{at}"
-        while name in names:
-            name += f"_{at}"
-        names[name] = None
-    return list(names)
+    return distinct(run.output.attributes.get("column_names") or [""] * run.centers.shape[1])

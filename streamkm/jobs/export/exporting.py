@@ -13,12 +13,11 @@ from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress
 from streamkm.base.settings import Resources
 from streamkm.base.signals import raise_if_signalled
-from streamkm.jobs.derived import files_of, make_way
+from streamkm.jobs.derived import files_of, make_way, writing
 from streamkm.jobs.export.centers import write_centers
 from streamkm.jobs.export.records import write_records
 from streamkm.jobs.run import Run, load
 from streamkm.jobs.runtime import running
-from streamkm.storage.durable import write_atomically
 
 BARE, WITH_COLUMNS = (".txt", ".npy"), (".csv", ".parquet")
 LABELS_AT_ONCE = 1 << 18
@@ -65,7 +64,7 @@ def write_labels_text(run: Run, path: Path) -> None:
     """One label a line, as PSC writes them. Not collective."""
     # The label −1 picks the last line. Shorter lines are padded with NUL, which is then dropped.
     lines = np.array([b"%d\n" % label for label in (*range(run.output.shape("centers")[0]), -1)])
-    with write_atomically(path) as file:
+    with writing(path) as file:
         for labels in _labels(run):
             file.write(lines.take(labels).tobytes().translate(None, b"\0"))
 
@@ -92,7 +91,7 @@ def _labels(run: Run) -> Iterator[Array]:
 
 def _write_labels_npy(run: Run, path: Path) -> None:
     header = {"descr": "<i4", "fortran_order": False, "shape": (run.count,)}
-    with write_atomically(path) as file:
+    with writing(path) as file:
         np.lib.format.write_array_header_1_0(file, header)
         for labels in _labels(run):
             file.write(labels.astype("<i4").data)

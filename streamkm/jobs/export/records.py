@@ -8,21 +8,16 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.runtime import Runtime
-from streamkm.base.sizes import KIB, MIB
+from streamkm.jobs.derived import writing
 from streamkm.jobs.run import Run
-from streamkm.storage.durable import write_atomically
 from streamkm.storage.sorting import Sorter
-
-BATCH_BYTES = (256 * KIB, 4 * MIB)  # The least and the most.
-BATCHES_PER_THREAD = 12  # Records, their columns and their text, with room for the allocators.
 
 
 def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> None:
     from streamkm.storage.records import write_csv, write_parquet  # Late: it needs Arrow.
 
     dtype, workers = _records(run, 0, 1).dtype, runtime.workers
-    size = runtime.memory // (2 * BATCHES_PER_THREAD * workers.threads)
-    length = max(int(np.clip(size, *BATCH_BYTES)) // dtype.itemsize, 1)
+    length = max(runtime.memory.export_bytes // dtype.itemsize, 1)
 
     def read() -> Iterator[Array]:
         for start in range(0, run.count, length):
@@ -36,11 +31,11 @@ def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> N
 
     folder = runtime.scratch or path.parent
     sorter = Sorter(
-        dtype, _cluster_order, 2 * length, runtime.memory // 3, folder, runtime.comm.check
+        dtype, _cluster_order, 2 * length, runtime.memory.sorting_bytes, folder, runtime.comm.check
     )
     batches = counted(sorter.sort(read, run.count) if by_cluster else read())
     runtime.progress.begin("exporting", -(-run.count // runtime.comm.size))
-    with write_atomically(path) as file:
+    with writing(path) as file:
         if path.suffix.lower() == ".parquet":
             write_parquet(file, dtype, batches, workers, group_rows=4 * length)
         elif guarded := write_csv(file, dtype, batches, workers):

@@ -12,19 +12,20 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources, Saving
-from streamkm.jobs.derived import files_of, make_way, sources_of
+from streamkm.jobs.derived import files_of, make_way, sources_of, writing
 from streamkm.jobs.job import AnyPath, working
+from streamkm.jobs.matching import to_match
+from streamkm.jobs.needs import require_for_report
 from streamkm.jobs.report.census import Census, take_census
 from streamkm.jobs.report.projection import project
 from streamkm.jobs.report.sample import Sample, fetch_sample
 from streamkm.jobs.report.separation import measure_separation
 from streamkm.jobs.run import Run, load
-from streamkm.storage.durable import write_atomically
 from streamkm.storage.opening import input_paths
 
 WITHOUT_ROWS = (
     "The run's rows were not at hand, so the report has no silhouette and projects only the "
-    "centers. For the rest, give the rows with --input PATH (in Python, data=)."
+    "centers. For the rest, give the rows with --input."
 )
 
 
@@ -63,6 +64,7 @@ def report(
 
     with working(None, [], resources, Saving(), comm, progress) as job:
         runtime, sample = job.runtime, None
+        require_for_report(runtime, run)
         runtime.comm.once(lambda: make_way(path, files_of(run) + input_paths(data), force))
         census = runtime.comm.once(lambda: take_census(run, runtime))
         try:
@@ -71,7 +73,7 @@ def report(
             if data is not None:
                 raise
             if runtime.comm.rank == 0:
-                runtime.progress.warn(f"{error}\n{WITHOUT_ROWS}")
+                runtime.progress.warn(f"{error.message} {WITHOUT_ROWS}")
         runtime.comm.once(lambda: _write(path, run, census, sample, runtime))
     return path
 
@@ -91,7 +93,8 @@ def _readings(run: Run, given: Reading) -> list[Reading]:
     found = run.output.attributes
     dataset = found.get("recipe", {}).get("input", {}).get("dataset")  # Of an h5py object, too.
     recorded = Reading(**{"dataset": dataset} | found.get("reading", {}))
-    return list(dict.fromkeys([recorded, given]))
+    width, names = run.centers.shape[1], found.get("column_names")
+    return [to_match(reading, width, names) for reading in dict.fromkeys([recorded, given])]
 
 
 def _write(path: Path, run: Run, census: Census, sample: Sample | None, runtime: Runtime) -> None:
@@ -102,8 +105,8 @@ def _write(path: Path, run: Run, census: Census, sample: Sample | None, runtime:
     if sample and run.sizes.any():
         separation = measure_separation(run, sample, census.radii, runtime.comm.check)
         rows, labels = sample.rows(separation.probes), separation.labels
-    notice = None if sample else WITHOUT_ROWS
+    notice = None if sample else f"{WITHOUT_ROWS} In Python, that is data=."
     findings = Findings(run, census, project(run, rows, labels), separation, notice)
-    with write_atomically(path) as file:
+    with writing(path) as file:
         write_page(file, findings)
         runtime.comm.check()

@@ -5,6 +5,7 @@ A plain sample of a few thousand rows would leave most of 10,000 clusters with o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -49,11 +50,15 @@ def measure_separation(
         others = np.setdiff1d(rivals[labels == cluster], [cluster]).tolist()
         members = np.r_[tuple(map(picks.of, [cluster, *others]))]
         own = np.arange(counts[cluster])
-        scores.append(silhouettes(sample.rows(members), picks.labels[members], own))
+        scores.append(silhouettes(partial(_rows_at, sample, members), picks.labels[members], own))
     scored = np.concatenate(scores)
     means = np.bincount(labels, scored, k) / np.where(counts, counts, np.nan)
     weights = (run.sizes if k <= FEW_CLUSTERS else shares)[labels] / counts[labels]
     return Separation(probes, labels, scored, weights, means if k <= FEW_CLUSTERS else None)
+
+
+def _rows_at(sample: Sample, members: Array, places: Array) -> Array:
+    return sample.rows(members[places])
 
 
 def _rivals(run: Run, sample: Sample, radii: Array, probes: Array) -> list[Array]:

@@ -1,22 +1,18 @@
 """The first pass over a file: its dialect, and the rows in each of its pieces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
-from streamkm.base.sizes import KIB, MIB
 from streamkm.storage.text.dialect import Dialect
 from streamkm.storage.text.faults import Fault, NoRows
 from streamkm.storage.text.libsvm import parse_entries
 from streamkm.storage.text.pieces import TextFile
 from streamkm.storage.text.preamble import Preamble
-from streamkm.storage.text.rows import find_rows, split_rows
+from streamkm.storage.text.rows import find_rows, sort_lines, split_rows
 from streamkm.storage.text.sniffing import Findings, sniff
-
-PIECE_BYTES = (32 * KIB, 1 * MIB)  # The least and the most; larger ones fall out of the cache.
-_SWELLING = 64  # Memory while parsing, per byte of the densest text.
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Piece:
     extent: range
     rows: int
     other_lines: int
+    empty_at_end: int  # Of the rows, how many at its end are separators alone.
     id_width: int
     indices: range  # From the least to the greatest in libsvm's rows.
 
@@ -40,11 +37,12 @@ class Census:
 def take_census(file: TextFile, reading: Reading, runtime: Runtime) -> Census:
     """Collective."""
     findings, start, count_line = runtime.comm.once(lambda: _read_head(file, reading))
-    dialect, size = findings.dialect, _piece_bytes(runtime)
+    dialect, size = findings.dialect, runtime.memory.text_bytes
     # Once it has freed a block this large, glibc reuses the memory of smaller ones. Otherwise it
     # maps each piece's arrays afresh, and the page faults take a third of the time.
     np.empty(16 * size, np.uint8)
     pieces = _count_all(file, dialect, range(start, file.size, size), runtime)
+    _drop_padding(pieces)
     if count_line:
         stated, found = findings.preamble.stated_rows, sum(piece.rows for piece in pieces)
         if stated == found:
@@ -52,12 +50,6 @@ def take_census(file: TextFile, reading: Reading, runtime: Runtime) -> Census:
         else:
             pieces.insert(0, _count_line_as_row(file, dialect, count_line, stated, found))
     return Census(findings, pieces, size)
-
-
-def _piece_bytes(runtime: Runtime) -> int:
-    least, most = PIECE_BYTES
-    threads = max(runtime.comm.allgather(runtime.workers.threads))  # All ranks must cut alike.
-    return min(max(runtime.memory // threads // _SWELLING, least), most)
 
 
 def _read_head(file: TextFile, reading: Reading) -> tuple[Findings, int, range | None]:
@@ -97,7 +89,20 @@ def _count(file: TextFile, dialect: Dialect, extent: range) -> Piece:
         elif dialect.id_column is not None and len(found):
             cells = split_rows(lines.select(found), dialect)
             id_width = int(cells.spans[dialect.id_column :: dialect.width].lengths.max(initial=1))
-    return Piece(extent, len(found), len(lines) - len(found), id_width, indices)
+    empty_at_end = 0
+    if dialect.keeps_empty_rows:
+        filled = np.flatnonzero(sort_lines(lines, dialect.separator)[0][found])
+        empty_at_end = len(found) - 1 - int(filled.max(initial=-1))
+    return Piece(extent, len(found), len(lines) - len(found), empty_at_end, id_width, indices)
+
+
+def _drop_padding(pieces: list[Piece]) -> None:
+    """Spreadsheets write lines of separators below the last row."""
+    for at, piece in reversed([*enumerate(pieces)]):
+        rows = piece.rows - piece.empty_at_end
+        pieces[at] = replace(piece, rows=rows, other_lines=piece.other_lines + piece.empty_at_end)
+        if rows:
+            break
 
 
 def _count_line_as_row(

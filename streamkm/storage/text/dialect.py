@@ -18,3 +18,8 @@ class Dialect:
     id_column: int | None = None
     vacant: tuple[int, ...] = ()  # Left out for being empty, which they must stay.
     worded: int = 0  # If rows start with a word, which may be #: how many numbers follow it.
+
+    @property
+    def keeps_empty_rows(self) -> bool:
+        """Whether a line of separators alone is a row of missing cells, as pandas writes one."""
+        return self.separator != BLANK and bool(self.columns) and self.id_column is None

@@ -46,7 +46,7 @@ def is_numbered_header(sample: Sample, line: int) -> bool:
         return True
     if fractional or len(names) > 2 or int(names.text(0)) in _YEARS:
         text = quote(sample.head.spans.text(line).strip())
-        remedy = "Settle it with --header yes or --header no."
+        remedy = "Settle it with `--header yes` or `--header no`."
         raise Fault(f"{text} may be a row or the columns' names. {remedy}", line)
     return False
 

@@ -44,7 +44,7 @@ def find_preamble(sample: Sample, lines: Array, header: str) -> Preamble:
     stated = _stated_rows(sample, rest[0]) if named is None and len(rest) > 1 else None
     count_line = None if stated is None else rest.pop(0)
     if not rest:
-        raise Fault("there are no rows below the header. If it is one, give --header no.")
+        raise Fault("there are no rows below the header. If it is one, give `--header no`.")
     if named is None:
         named = _commented_header(sample, rest[0])
     names = None if named is None else _names(sample, named, named in lines)

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamkm.base.arrays import Array
 from streamkm.base.wording import counted
-from streamkm.storage.arrow import fixed_width
 from streamkm.storage.text.cells import (
     BLANK,
     Cells,
@@ -42,6 +42,10 @@ def sort_lines(lines: Lines, separator: str) -> tuple[Array, Array]:
 def find_rows(lines: Lines, dialect: Dialect) -> Array:
     """The indices of the lines that are neither empty nor comments."""
     filled, marked = sort_lines(lines, dialect.separator)
+    if dialect.keeps_empty_rows and not filled.all():
+        empty = lines.select(np.flatnonzero(~filled))
+        marks = np.add.reduceat(empty.data == ord(dialect.separator), empty.starts, dtype=int)
+        filled[~filled] = marks >= max(dialect.width - 1, 1)
     if dialect.worded and marked.any():
         cells = split_cells(lines.select(np.flatnonzero(marked)), dialect.separator)
         values = np.isin(classify(cells.spans), (Kind.NUMBER, Kind.MISSING))
@@ -88,8 +92,8 @@ def not_a_number(text: str) -> str:
     return f"{quote(text)} is not a number. Mend it, or choose other columns with --columns."
 
 
-def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> Array:
-    """The id column, as fixed-width bytes."""
+def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> pa.Array:
+    """The id column."""
     spans = cells.spans[dialect.id_column :: dialect.width]
     strings = spans.packed()
     try:
@@ -98,7 +102,8 @@ def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> Array:
         row = next(row for row, text in enumerate(spans.texts()) if "\ufffd" in text)
         problem = "this is not UTF-8, as the top of the file is. Give its --encoding."
         raise Fault(problem, rows.numbers[row], dialect.id_column) from None
-    ids = fixed_width(strings)
-    if (quoted := were_quoted(spans) & (np.strings.find(ids, b'""') >= 0)).any():
-        ids[quoted] = np.strings.replace(ids[quoted], b'""', b'"')
-    return ids
+    if not (quoted := were_quoted(spans)).any():
+        return strings
+    bits = pa.py_buffer(np.packbits(quoted, bitorder="little"))
+    chosen = pa.Array.from_buffers(pa.bool_(), len(quoted), [None, bits])
+    return pc.if_else(chosen, pc.replace_substring(strings, '""', '"'), strings)

@@ -40,7 +40,7 @@ def sniff(head: Lines, reading: Reading) -> Findings:
     dialect = Dialect(sample.separator, width=sample.width)
     dialect = replace(dialect, worded=0 if sample.numeric[0] else numbers)
     if not len(lines := find_rows(head, dialect)):
-        raise Fault("every line starts as a comment does. Name the rows with --id-column 1.")
+        raise Fault("every line starts as a comment does. Name the rows with `--id-column 1`.")
     preamble = find_preamble(sample, lines, reading.header)
     if reading.separator is None and reading.decimal == "auto":
         _refuse_lone_commas(sample, preamble)
@@ -48,15 +48,21 @@ def sniff(head: Lines, reading: Reading) -> Findings:
     roles = assign_roles(reading, sample.width, preamble.names, unfit)
     if not roles.columns:
         raise Fault("every column is text, empty or an id. Choose some with --columns.")
+    by_default = reading.choice_among(sample.width, preamble.names) is None
     values = sample.numbers(np.array(roles.columns), below=preamble.first_row - 1)
     dialect = replace(
         dialect,
         notation=_notation(values, sample, reading.decimal),
         columns=roles.columns,
         id_column=roles.id_column,
-        vacant=tuple(at for at in unfit if unfit[at] == "empty" and reading.columns is None),
+        vacant=tuple(at for at in unfit if unfit[at] == "empty" and by_default),
         worded=numbers if reading.id_column and roles.id_column == 0 else dialect.worded,
     )
+    if preamble.header is not None or not preamble.titles:  # The first rows may be empty ones.
+        above = [line for line in lines.tolist() if line < preamble.first_row]
+        rows = find_rows(head, dialect)
+        first = rows[rows > max([*above, preamble.header or -1])].min(initial=preamble.first_row)
+        preamble = replace(preamble, first_row=int(first))
     return Findings(dialect, preamble, _describe(dialect, preamble, head) | roles.facts)
 
 
@@ -82,7 +88,7 @@ def _refuse_lone_commas(sample: Sample, preamble: Preamble) -> None:
         if named_once and rows.matches(r"\s*(?:[-+]?\d+(?:,\d+)?\s*)?").all():
             raise Fault(
                 f"{quote(rows.text(0).strip())} may be one number or two. "
-                "Settle it with --decimal comma or --separator comma.",
+                "Settle it with `--decimal comma` or `--separator comma`.",
                 preamble.first_row,
             )
 
@@ -124,7 +130,7 @@ def _notation(numbers: Spans, sample: Sample, given: str) -> Notation:
             line = np.searchsorted(sample.head.ends, numbers.starts[doubtful[0]], "right")
             raise Fault(
                 f"the comma in {quote(numbers.text(doubtful[0]))} may be a decimal mark or group "
-                "thousands. Settle it with --decimal comma or --decimal point.",
+                "thousands. Settle it with `--decimal comma` or `--decimal point`.",
                 int(line),
             )
         commas = len(doubtful)

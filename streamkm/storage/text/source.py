@@ -36,6 +36,7 @@ class Source:
     path: Path
     identity: dict[str, Any]
     facts: dict[str, str]
+    originals: tuple[Path, ...]  # Empty for a stream.
 
 
 def prepare(
@@ -61,7 +62,8 @@ def _in_place(name: str, path: Path, encoding: str | None) -> Source | None:
         if compression:
             return None
         plain = _encoding(name, stream.read(_ENCODING_SAMPLE), encoding) in _PLAIN_ENCODINGS
-        return Source(name, path.absolute(), stamp_files([path]), {}) if plain else None
+    path = path.absolute()
+    return Source(name, path, stamp_files([path]), {}, (path,)) if plain else None
 
 
 def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: Runtime) -> Source:
@@ -73,9 +75,9 @@ def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: R
         if encoding not in _PLAIN_ENCODINGS:
             blocks, facts["encoding"] = _recode(name, blocks, encoding), encoding
         copy = _write_copy(name, blocks, folder, runtime)
-        return Source(
-            name, copy, _checksum(copy) if _is_stream(path) else stamp_files([path]), facts
-        )
+    if _is_stream(path):
+        return Source(name, copy, _checksum(copy), facts, ())
+    return Source(name, copy, stamp_files([path]), facts, (path.absolute(),))
 
 
 def _is_folded(source: Source) -> bool:
@@ -147,7 +149,7 @@ def _encoding(name: str, head: bytes, given: str | None) -> str:
     try:
         "".encode(given)  # Unlike a lookup, this refuses codecs that are not for text.
     except LookupError:
-        raise StreamkmError(f"--encoding {given} is unknown. Try utf-8 or cp1252.") from None
+        raise StreamkmError(f"The encoding {given!r} is unknown. Try utf-8 or cp1252.") from None
     return codecs.lookup(given).name
 
 

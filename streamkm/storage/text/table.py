@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array
+from streamkm.base.memory_plan import PER_TEXT_BYTE
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.runtime import Runtime
 from streamkm.base.table import Table
+from streamkm.storage.arrow import fixed_width
 from streamkm.storage.columns import settle_id_width
+from streamkm.storage.interning import interned
+from streamkm.storage.stamps import stamp_bytes
 from streamkm.storage.text.census import Census, Piece, take_census
 from streamkm.storage.text.faults import Fault
 from streamkm.storage.text.libsvm import parse_entries
@@ -21,6 +25,9 @@ from streamkm.storage.text.lines import Lines
 from streamkm.storage.text.pieces import TextFile
 from streamkm.storage.text.rows import find_rows, parse_ids, parse_rows, split_rows
 from streamkm.storage.text.source import prepare
+
+# A thread asks for the ids of the rows that it has just parsed. One place serves all shards.
+_last_read = threading.local()
 
 
 def open_text(source: Path, reading: Reading, runtime: Runtime, spool: Callable[[], Path]) -> Table:
@@ -36,19 +43,20 @@ class TextTable(Table):
     def __init__(self, file: TextFile, reading: Reading, census: Census) -> None:
         findings, pieces = census.findings, census.pieces
         self.facts = facts = findings.facts | file.source.facts
-        self.name, self._file, self._dialect = file.name, file, findings.dialect
+        self.name, self._file, self._dialect = file.name, file, interned(findings.dialect)
         self._identity = file.source.identity | {"reading": reading.given()}
+        self._token = object()
         self._pieces = [piece for piece in pieces if piece.rows]
         self._edges = np.cumsum([0, *(piece.rows for piece in self._pieces)])
-        self._last_read = threading.local()
         if passed := sum(piece.other_lines for piece in pieces):
             facts["passed over"] = f"{passed} empty or comment lines among the rows"
         self.cuts = self._edges[:-1].tolist()
         longest_id = max((piece.id_width for piece in pieces), default=0)
         self.id_width = settle_id_width(longest_id, reading, facts)
-        self._columns = list(self._dialect.columns)
+        self._columns = self._dialect.columns
+        self.read_bytes = PER_TEXT_BYTE * max((len(piece.extent) for piece in pieces), default=0)
         if names := findings.preamble.names:
-            self.column_names = [names[at] for at in self._columns]
+            self.column_names = interned(tuple(names[at] for at in self._columns))
         if self._dialect.sparse:
             self._settle_indices(reading, dense_bytes=8 * census.piece_bytes)
         self.shape = (int(self._edges[-1]), len(self._columns))
@@ -60,7 +68,8 @@ class TextTable(Table):
             min(1, *(each.start for each in seen)), max(each.stop for each in seen)
         )
         width = len(self._indices)
-        self._columns = pick_columns("1-" if reading.columns is None else reading.columns, width)
+        choice = reading.choice_among(width, None)
+        self._columns = interned(tuple(pick_columns("1-" if choice is None else choice, width)))
         # A short piece can be huge when dense, so it is read in parts.
         step = max(dense_bytes // (8 * width), 1)
         self.cuts = [cut for pair in pairwise(self._edges) for cut in range(*pair, step)]
@@ -68,8 +77,14 @@ class TextTable(Table):
     def identity(self) -> dict[str, Any]:
         return self._identity
 
+    def files(self) -> list[Path]:
+        return [*self._file.source.originals]
+
+    def content(self, limit: int) -> int:
+        return stamp_bytes(self.files(), limit)
+
     def read(self, start: int, stop: int) -> Array:
-        values, ids = [np.empty((0, self.shape[1]))], [np.empty(0, f"S{self.id_width}")]
+        values, ids = [np.empty((0, self.shape[1]))], []
         for piece, wanted in self._parts(start, stop):
             with self._rows(piece, wanted) as rows:
                 if self._dialect.sparse:
@@ -80,19 +95,18 @@ class TextTable(Table):
                 values.append(parse_rows(rows, cells, self._dialect))
                 if self.id_width:
                     ids.append(parse_ids(rows, cells, self._dialect))
-        self._last_read.ids = {(start, stop): np.concatenate(ids)}
+        _last_read.ids = {(self._token, start, stop): ids}
         return values[1] if len(values) == 2 else np.concatenate(values)
 
-    def read_ids(self, start: int, stop: int) -> Array:
-        if not self.id_width:
-            return super().read_ids(start, stop)
-        if (start, stop) in getattr(self._last_read, "ids", ()):
-            return self._last_read.ids[start, stop]
-        ids = [np.empty(0, f"S{self.id_width}")]
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        parsed = getattr(_last_read, "ids", {}).get((self._token, start, stop))
+        for strings in parsed or self._parse_ids(start, stop):
+            yield from fixed_width(strings)
+
+    def _parse_ids(self, start: int, stop: int) -> Iterator[Any]:
         for piece, wanted in self._parts(start, stop):
             with self._rows(piece, wanted) as rows:
-                ids.append(parse_ids(rows, split_rows(rows, self._dialect), self._dialect))
-        return np.concatenate(ids)
+                yield parse_ids(rows, split_rows(rows, self._dialect), self._dialect)
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Piece, slice]]:
         """The pieces that hold these rows, and which of their own rows those are."""
@@ -105,6 +119,7 @@ class TextTable(Table):
     def _rows(self, piece: Piece, wanted: slice) -> Iterator[Lines]:
         with self._file.lines(piece.extent) as lines:
             found = find_rows(lines, self._dialect) if piece.other_lines else lines.numbers
+            found = found[: piece.rows] if piece.empty_at_end else found
             if len(found) != piece.rows or len(lines.data) < len(piece.extent):
                 raise Fault("the file has changed since its rows were counted.")
             yield lines.select(found[wanted])

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from streamkm.base.comm import Comm
 from streamkm.base.errors import naming
 from streamkm.storage.checksums import check_rows, crc32c
 from streamkm.storage.durable import remove, sync_folder
-from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST
+from streamkm.storage.manifest import CHECKSUMS, FORMAT_VERSION, MANIFEST, attribute_checksums
 from streamkm.storage.stored import chunk_parts
 from streamkm.storage.suffixes import ZARR_SUFFIX, check_suffix
 from streamkm.storage.tiles import decoding
@@ -49,6 +50,7 @@ class Writer:
         self._inherited = self._chunks(written=True)
         self._is_complete = False
         self._pieces: dict[tuple[str, int], dict[int, Array]] = {}  # By their first rows.
+        self._gathered: Counter[tuple[str, int]] = Counter()  # The rows in those pieces.
         self._written: list[tuple[str, int, int]] = []  # Array, chunk and checksum.
         self._saved = 0  # How many of those are in the journal.
         self._gathering, self._saving = threading.Lock(), threading.Lock()
@@ -142,11 +144,13 @@ class Writer:
         rows, piece = spec.rows_of(chunk), np.array(part, spec.dtype)
         with self._gathering:
             pieces = self._pieces.setdefault((name, chunk), {})
-            if len(piece) > len(pieces.get(start, ())):
+            if (gained := len(piece) - len(pieces.get(start, ()))) > 0:
                 pieces[start] = piece
-            if not _covers(pieces, rows):
+                self._gathered[name, chunk] += gained
+            # Counting first spares a look at every piece each time that one comes.
+            if self._gathered[name, chunk] < len(rows) or not _covers(pieces, rows):
                 return None
-            del self._pieces[name, chunk]
+            del self._pieces[name, chunk], self._gathered[name, chunk]
         whole = np.empty((len(rows), *spec.shape[1:]), spec.dtype)
         while pieces:
             start, piece = pieces.popitem()
@@ -155,6 +159,7 @@ class Writer:
 
     def _hand_over_pieces(self) -> None:
         """Bring the parts of each chunk that lies across ranks to one owner."""
+        self._gathered.clear()
         outgoing: list[list[tuple[str, int, Array]]] = [[] for _ in range(self._comm.size)]
         while self._pieces:
             (name, chunk), pieces = self._pieces.popitem()
@@ -187,15 +192,17 @@ class Writer:
         arrays = {}
         for name, spec in specs.items():
             place = [len(checksums), len(checksums) + spec.chunks]
-            arrays[name] = {"chunk_rows": spec.chunk_rows, "checksums": place}
+            layout = {"shape": spec.shape, "type": spec.dtype.str, "chunk_rows": spec.chunk_rows}
+            arrays[name] = {**layout, "checksums": place}
             if name in small:
                 checksums += map(crc32c, spec.split(small[name]))
             else:
                 checksums += self._checksums[name].tolist()
         plain = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
+        manifest = {"arrays": arrays, "attributes": attribute_checksums({**plain, MANIFEST: arrays})}
         self._sink.seal(
             {**small, CHECKSUMS: np.array(checksums, np.uint32)},
-            {**plain, "format_version": FORMAT_VERSION, MANIFEST: {"arrays": arrays}},
+            {**plain, "format_version": FORMAT_VERSION, MANIFEST: manifest},
         )
 
 

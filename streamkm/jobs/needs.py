@@ -1,0 +1,49 @@
+"""What each job cannot do without, as stated to the memory plan before any row is read."""
+
+from streamkm.base import memory_plan
+from streamkm.base.runtime import Runtime
+from streamkm.base.sizes import KIB, MIB
+from streamkm.base.table import Table
+from streamkm.base.wording import counted
+from streamkm.jobs.run import Run
+from streamkm.storage.containers import chunk_rows_for
+
+CHUNKS_IN_HAND = 2  # On each thread: the parts of a chunk, and the whole.
+
+
+def require_for_labels(
+    runtime: Runtime, table: Table, k: int, top: int = 1, start: int = 0
+) -> None:
+    """`start` is the working space of the initializer."""
+    count, width = table.shape
+    length = min(runtime.memory.block_rows(table.row_bytes, top), count)
+    # A thread has a block in hand, and another is read ahead for it.
+    block = length * (2 * table.row_bytes + memory_plan.PER_BLOCK_ROW * top)
+    kernels = min(width * 256, 4 * MIB) + width * memory_plan.PER_COLUMN
+    chunks = _chunks(count, memory_plan.PER_LABEL * top + table.id_width)
+    held = memory_plan.for_centers(k, width) | _lists(runtime, table, length)
+    runtime.memory.require(held, start, table.read_bytes + block + kernels + chunks)
+
+
+def require_for_store(runtime: Runtime, table: Table, row_bytes: int, moments: int) -> None:
+    """`row_bytes` are those of a stored row with its id, and `moments` the survey's."""
+    length = chunk_rows_for(table.shape[0], row_bytes)
+    each_thread = length * table.row_bytes + _chunks(table.shape[0], row_bytes) + moments
+    runtime.memory.require(_lists(runtime, table, length), moments, table.read_bytes + each_thread)
+
+
+def require_for_report(runtime: Runtime, run: Run) -> None:
+    k, width = run.centers.shape
+    clusters = {
+        f"{counted(k, 'cluster')} of {counted(width, 'column')}": k * (32 * width + 12 * KIB)
+    }
+    runtime.memory.require(clusters, working=min(run.count, 3000) * width * 32)
+
+
+def _chunks(count: int, row_bytes: int) -> int:
+    return CHUNKS_IN_HAND * chunk_rows_for(count, row_bytes) * row_bytes
+
+
+def _lists(runtime: Runtime, table: Table, length: int) -> dict[str, int]:
+    blocks = (table.shape[0] // length + len(table.cuts)) // runtime.comm.size
+    return {counted(table.shape[0], "row"): blocks * memory_plan.PER_BLOCK}
