@@ -24,7 +24,7 @@ PER_CENTER_VALUE = 128  # Several copies of the centers, and three of their sums
 PER_BLOCK_ROW = 64  # Temporary arrays for a row of a block in hand, for each center kept for it.
 PER_COLUMN = 160  # A thread's working space in the kernels.
 PER_TEXT_BYTE = 64  # While the densest text is parsed.
-PER_DECODED_BYTE = 4  # While Parquet or a compressed chunk is decoded.
+PER_DECODED_BYTE = 4  # While Parquet is decoded.
 PER_LABEL = 12  # With its distance.
 
 MOST_BOUNDS = 256  # Lower bounds for each row.
@@ -44,8 +44,9 @@ class MemoryPlan:
         self.block_bytes = each_thread(12, 64 * KIB, 8 * MIB)
         self.text_bytes = each_thread(2 * PER_TEXT_BYTE, 32 * KIB, MIB)  # More miss the cache.
         self.decoded_bytes = each_thread(3 * PER_DECODED_BYTE, 4 * MIB, 64 * MIB)  # At once.
-        self.export_bytes = each_thread(24, 256 * KIB, 4 * MIB)  # Records, columns, then text.
+        self._export_bytes = each_thread(24, 256 * KIB, room)  # Records, columns, then text.
         self.moments_bytes = each_thread(4, 4 * MIB, room)
+        self._growth = PER_DECODED_BYTE * (64 * MIB - self.decoded_bytes) + 16 * MIB
         self.sorting_bytes = room // 3
         self.parsed_text_bytes = room // 3  # More is converted to a store, to be parsed only once.
 
@@ -61,10 +62,11 @@ class MemoryPlan:
         needed = self._held + sum(held.values())
         total = needed + working + each_thread
         if needed > self._room or total > max(self._room, TOLERATED):
-            ranks = self._node_ranks
+            # A larger budget makes for larger blocks, which the advice must allow for.
+            ranks, advice = self._node_ranks, total + min(total, self._growth) + INTERPRETER
             raise StreamkmError(
                 f"With {' and '.join(held)}, this job needs "
-                f"`--memory {format_size((total + INTERPRETER) * ranks)}` for "
+                f"`--memory {format_size(advice * ranks)}` for "
                 f"{counted(ranks, 'rank')} on a node, and the budget is "
                 f"{format_size(self._budget * ranks)}."
             )
@@ -88,6 +90,10 @@ class MemoryPlan:
 
     def block_rows(self, row_bytes: int, top: int) -> int:
         return max(min(self.block_bytes // (row_bytes + PER_BLOCK_ROW * top), BLOCK_ROWS), 1)
+
+    def export_rows(self, row_bytes: int) -> int:
+        """Each column costs a call in each batch, so wide records need larger batches."""
+        return max(min(max(4 * MIB // row_bytes, 4096), self._export_bytes // row_bytes), 1)
 
     def for_rows(self, count: int, width: int, k: int, initializing: int) -> int:
         """Bytes for keeping rows. The initializer is done before the bounds are needed."""

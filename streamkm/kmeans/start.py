@@ -43,7 +43,7 @@ def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings)
     sampled = size if count > 2 * size else count
     steps = [0]
     if init == "auto":  # Breathing holds more centers, and a second set of their sums.
-        steps.append(96 * sampled + sum(for_centers(k // 2 + LANDMARKS, width).values()))
+        steps.append(96 * sampled + sum(for_centers((k + LANDMARKS) // 2, width).values()))
     if init == "k-means++":
         steps.append((64 + 40 * trials) * min(count, max(64 * k, 1 << 15)))
     if compares:

@@ -32,7 +32,11 @@ def open_frame(frame: Any, reading: Reading) -> BinaryTable:
     if index.dtype.kind not in "iu" or not np.array_equal(index, np.arange(len(index))):
         series.append(index)
         columns.append(Column(str(index.name or f"{UNNAMED_INDEX}0__"), TEXT, True))
-    layout = find_layout(NAME, columns, lambda at: _numbers(series[at].iloc[:HEAD_ROWS]), reading)
+
+    def head(wanted: list[int]) -> list[Array]:
+        return [_numbers(series[at].iloc[:HEAD_ROWS]) for at in wanted]
+
+    layout = find_layout(NAME, columns, head, reading)
 
     chosen = [series[at] for at in layout.values]
     stored = _Vectors(chosen[0]) if layout.listed else _Columns([*map(_numbers, chosen)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from streamkm.storage.columns import assign_roles, is_id_name
 NUMBERS, TEXT, VECTORS = "numbers", "text", "vectors"
 HEAD_ROWS = 1000
 UNNAMED_INDEX = "__index_level_"  # pandas' prefix.
+
+
+Head: TypeAlias = Callable[[list[int]], list[Array]]
 
 
 class Column(NamedTuple):
@@ -31,10 +34,8 @@ class Layout:
     facts: dict[str, str]
 
 
-def find_layout(
-    name: str, columns: Sequence[Column], head: Callable[[int], Array], reading: Reading
-) -> Layout:
-    """`head` gives the first HEAD_ROWS values, or so, of a column of numbers."""
+def find_layout(name: str, columns: Sequence[Column], head: Head, reading: Reading) -> Layout:
+    """`head` gives the first HEAD_ROWS values, or so, of some columns of numbers."""
     names = [column.name for column in columns]
     vectors = _find_vectors(name, columns, reading)
     within = None if reading.dataset is None else reading.columns
@@ -69,13 +70,14 @@ def _find_vectors(name: str, columns: Sequence[Column], reading: Reading) -> str
     return lists[0] if lists else None
 
 
-def _unfit_columns(columns: Sequence[Column], head: Callable[[int], Array]) -> dict[int, str]:
+def _unfit_columns(columns: Sequence[Column], head: Head) -> dict[int, str]:
     """Why each column that does not belong in the rows does not, the fittest for ids first."""
-    marked = [at for at, column in enumerate(columns) if column.is_index] + [
-        at
-        for at, (name, kind, _) in enumerate(columns)
-        if is_id_name(name) and (kind == TEXT or (kind == NUMBERS and _are_whole(head(at))))
-    ]
+    named = [at for at, column in enumerate(columns) if is_id_name(column.name)]
+    numeric = [at for at in named if columns[at].kind == NUMBERS and not columns[at].is_index]
+    heads = zip(numeric, head(numeric) if numeric else [], strict=False)
+    whole = {at for at, values in heads if _are_whole(values)}
+    marked = [at for at, column in enumerate(columns) if column.is_index]
+    marked += [at for at in named if columns[at].kind == TEXT or at in whole]
     # An index without a name may be no more than what was left of the row numbers.
     marked.sort(key=lambda at: columns[at].name.startswith(UNNAMED_INDEX))
     unfit = dict.fromkeys(marked, "id")

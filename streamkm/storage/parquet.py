@@ -92,8 +92,9 @@ class ParquetTable(Table):
     def _id_lengths(self, name: str) -> tuple[int, int]:
         """The longest and the mean. A column of whole documents is given up at its first few."""
         longest, total = 1, 0
-        for ids in chain(islice(self._groups.scan(name, 64), 1), self._groups.scan(name, 8192)):
-            lengths = values_of(pc.binary_length(_as_ids(ids)), np.int32)
+        first = islice(self._groups.scan([name], 64), int(self._groups.rows > 1024))
+        for batch in chain(first, self._groups.scan([name], 8192)):
+            lengths = values_of(pc.binary_length(_as_ids(batch.column(0))), np.int32)
             longest, total = max(longest, int(lengths.max(initial=0))), total + int(lengths.sum())
             if longest > MAX_ID:
                 break
@@ -130,11 +131,10 @@ class ParquetTable(Table):
         values = values_of(array, self.dtype)
         return np.where(_is_null(array), np.nan, values) if array.null_count else values
 
-    def _head(self, column: int) -> Array:
-        batches = self._groups.scan(self._groups.schema.field(column).name, HEAD_ROWS)
-        return np.array(
-            [value for batch in islice(batches, 1) for value in batch.to_pylist()], float
-        )
+    def _head(self, columns: list[int]) -> list[Array]:
+        names = self._groups.schema.names
+        head = next(self._groups.scan([names[at] for at in columns], HEAD_ROWS), None)
+        return [np.array(head[names[at]].to_pylist() if head else [], float) for at in columns]
 
     def _row_type(self) -> np.dtype[Any]:
         schema = self._groups.schema
@@ -147,8 +147,8 @@ class ParquetTable(Table):
         name = self._names[0]
         if pa.types.is_fixed_size_list(kind := self._groups.schema.field(name).type):
             return kind.list_size
-        for vectors in self._groups.scan(name, batch_rows=64):
-            if (lengths := _lengths(vectors)).any():
+        for batch in self._groups.scan([name], batch_rows=64):
+            if (lengths := _lengths(batch.column(0))).any():
                 return int(lengths[lengths > 0][0])
         if self._groups.rows:
             raise StreamkmError(f"Every list in {name!r} of {self.name} is empty.")

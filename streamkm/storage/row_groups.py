@@ -59,9 +59,9 @@ class RowGroups:
         file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
         return file.iter_batches(rows, [group], [*columns], use_threads=False)
 
-    def scan(self, column: str, batch_rows: int) -> Iterator[pa.Array]:
+    def scan(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         for group in range(len(self.edges) - 1):
-            yield from (batch.column(0) for batch in self.batches(group, [column], batch_rows))
+            yield from self.batches(group, columns, batch_rows)
 
     def may_have_nulls(self, columns: Sequence[str]) -> bool:
         schema, wanted = self._metadata.schema, set(columns)

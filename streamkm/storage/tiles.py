@@ -12,7 +12,6 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
-from streamkm.base.memory_plan import PER_DECODED_BYTE
 from streamkm.base.sizes import KIB, MIB
 from streamkm.storage.stored import Stored, chunk_parts
 
@@ -63,7 +62,7 @@ class _Chunked(Stored):
             min(self.piece_rows, shape[0]) * self.row_bytes,
             prod(chunks) * dtype.itemsize,
         )
-        self.read_bytes = piece + (PER_DECODED_BYTE - 1) * chunk
+        self.read_bytes = 2 * chunk + piece * (piece != chunk)  # Packed, unpacked and put together.
 
 
 class Tiles(_Chunked):

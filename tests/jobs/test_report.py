@@ -162,7 +162,7 @@ def test_other_rows_are_refused(saved, tmp_path):
 
 def test_without_its_rows_a_report_says_how_to_get_the_rest(saved, tmp_path):
     (tmp_path / "rows.csv").unlink()
-    with pytest.warns(UserWarning, match=r"rows.csv is gone.\n.*--input"):
+    with pytest.warns(UserWarning, match=r"rows.csv is gone. .*`data`"):
         page = page_of(saved, tmp_path)
     assert "--input" in page
     assert set(charts(page)) == {"Projection", "Cluster sizes", "Loss by iteration"}

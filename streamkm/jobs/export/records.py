@@ -17,7 +17,7 @@ def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> N
     from streamkm.storage.records import write_csv, write_parquet  # Late: it needs Arrow.
 
     dtype, workers = _records(run, 0, 1).dtype, runtime.workers
-    length = max(runtime.memory.export_bytes // dtype.itemsize, 1)
+    length = runtime.memory.export_rows(dtype.itemsize)
 
     def read() -> Iterator[Array]:
         for start in range(0, run.count, length):

@@ -199,7 +199,10 @@ class Writer:
             else:
                 checksums += self._checksums[name].tolist()
         plain = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
-        manifest = {"arrays": arrays, "attributes": attribute_checksums({**plain, MANIFEST: arrays})}
+        manifest = {
+            "arrays": arrays,
+            "attributes": attribute_checksums({**plain, MANIFEST: arrays}),
+        }
         self._sink.seal(
             {**small, CHECKSUMS: np.array(checksums, np.uint32)},
             {**plain, "format_version": FORMAT_VERSION, MANIFEST: manifest},
