@@ -26,7 +26,7 @@ from streamkm.storage.text.lines import MAX_LINE, TOO_LONG
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _PLAIN_ENCODINGS = ("ascii", "utf-8", "utf-8-sig")
 # A few names among numbers are too little to tell one legacy code page from another.
-_DETECTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NARROW, _WIDE = ["ascii", "utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _ENCODING_SAMPLE = 64 * KIB
 
 
@@ -138,8 +138,9 @@ def _encoding(name: str, head: bytes, given: str | None) -> str:
         # Half a character at the end would rule the true encoding out.
         while len(head) > _ENCODING_SAMPLE // 2 and len(head) % 4 == 0 and head[-1] >= 0x80:
             head = head[:-4]
+        candidates = _NARROW + _WIDE * (b"\0" in head)  # A wide encoding pads digits with NUL.
         # Digits and separators look like noise to it, so no level of noise rules an encoding out.
-        match = charset_normalizer.from_bytes(head, threshold=10, cp_isolation=_DETECTED).best()
+        match = charset_normalizer.from_bytes(head, threshold=10, cp_isolation=candidates).best()
         if match is None:
             raise StreamkmError(
                 f"{name} does not look like text. If it is, give its --encoding; "
