@@ -1,0 +1,102 @@
+"""Holds the CUDA engine to the reference without a GPU: check_cuda.py
+
+Triton's interpreter runs the real kernels on the CPU, and the engine runs on tensors in host
+memory. It needs the cuda extra, of which a CPU build of PyTorch is enough. It cannot see faults of
+the compiled code, of the streams, or of the tensor cores' rounding; the tests do, on a GPU.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+os.environ["TRITON_INTERPRET"] = "1"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import numpy as np
+import torch
+from hard_rows import KINDS, disagreements
+from runs import blobs, differences
+
+import streamkm
+from streamkm.base.sizes import GIB, parse_size
+from streamkm.engines.cuda import engine, gpu
+from streamkm.kernels import cuda
+
+INTERPRETING = threading.RLock()  # The interpreter keeps its state in globals.
+
+
+class HostGpu(gpu.Gpu):
+    def __init__(self, memory: str | None, comm: object) -> None:
+        self.device, self.limit = torch.device("cpu"), parse_size(memory or GIB)
+
+    @property
+    def free(self) -> int:
+        return self.limit
+
+    @contextmanager
+    def lane(self) -> Iterator[SimpleNamespace]:
+        with INTERPRETING, np.errstate(all="ignore"):
+            yield SimpleNamespace(synchronize=lambda: None)
+
+    def upload(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values)
+
+    def pinned(self, size: int, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(size, dtype=dtype)
+
+
+def streamed(coded_share: float) -> list[str]:
+    """Rows that do not fit on the device, of which this share keeps its codes there."""
+    rows = blobs(900, 20, spread=0.5, dtype="float32")
+    options = {"init": "random", "max_iter": 4, "tol": 0, "weights": np.arange(900) % 3}
+    plans, make_plan = [], engine.make_plan
+
+    def small_plan(source, room):
+        plan = make_plan(source, 50_000)
+        stops = [0, *(span.stop for span in source.spans if span.stop <= 900 * coded_share)]
+        plans.append(plan._replace(coded=stops[-1]))
+        return plans[-1]
+
+    with mock.patch.object(engine, "make_plan", small_plan):
+        found = streamkm.cluster(rows, 9, device="cuda", memory="100K", threads=4, **options)
+    assert not plans[0].resident
+    return differences(found, streamkm.cluster(rows, 9, device="reference", **options))
+
+
+def many_centers() -> list[str]:
+    rows, options = blobs(700, 70), {"init": "random", "max_iter": 2}
+    runs = (streamkm.cluster(rows, 300, device=one, **options) for one in ("cuda", "reference"))
+    return differences(*runs)
+
+
+def main() -> int:
+    checks = {
+        f"{kind.__name__}, seed {seed}": lambda kind=kind, seed=seed: disagreements(
+            kind, seed, "cuda"
+        )
+        for seed, kind in enumerate(KINDS)
+    }
+    checks |= {f"streamed, {share:.0%} coded": lambda s=share: streamed(s) for share in (0, 0.7, 1)}
+    checks["two tiles of centers"] = many_centers
+    failures = 0
+    with (
+        mock.patch.object(gpu, "Gpu", HostGpu),
+        # The interpreter takes a constexpr divided by a tensor for another constexpr.
+        mock.patch.object(cuda, "REACH", cuda.REACH.value),
+        # A GPU rounds square roots correctly, and PyTorch on a CPU does not.
+        mock.patch.object(torch.Tensor, "sqrt", lambda self: torch.tensor(np.sqrt(self.numpy()))),
+    ):
+        for name, check in checks.items():
+            found = check()
+            failures += bool(found)
+            print(f"{name}: {'differs in ' + ', '.join(found) if found else 'ok'}", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())
