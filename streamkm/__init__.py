@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from streamkm.jobs.converting import convert as convert
     from streamkm.jobs.describing import info as info
     from streamkm.jobs.export.exporting import export as export
-    from streamkm.jobs.predicting import predict as predict
+    from streamkm.jobs.predict import predict as predict
     from streamkm.jobs.report.reporting import report as report
     from streamkm.jobs.run import Run as Run
     from streamkm.jobs.run import load as load
@@ -28,7 +28,7 @@ _HOMES = {
     "export": "jobs.export.exporting",
     "info": "jobs.describing",
     "load": "jobs.run",
-    "predict": "jobs.predicting",
+    "predict": "jobs.predict",
     "report": "jobs.report.reporting",
 }
 

@@ -10,19 +10,19 @@ from typing import Any, Self
 import numpy as np
 
 from streamkm.base.arrays import Array
+from streamkm.base.comm import SerialComm
 from streamkm.base.errors import StreamkmError, import_extra
 from streamkm.base.normalization import Normalization
 from streamkm.base.progress import Progress
 from streamkm.base.settings import Computing, Resources, Settings
-from streamkm.base.wording import listed, with_keywords
 from streamkm.comm.launch import launched
-from streamkm.comm.serial import SerialComm
 from streamkm.jobs.clustering import cluster
-from streamkm.jobs.matching import names_agree
-from streamkm.jobs.predicting import predict
+from streamkm.jobs.model import Model
+from streamkm.jobs.predicting import label_rows
 from streamkm.jobs.run import Run
 from streamkm.jobs.transforming import transform
-from streamkm.storage.objects import is_instance
+from streamkm.storage.objects import NamedRows, is_instance
+from streamkm.storage.schema import RunAttributes
 
 import_extra("sklearn", "sklearn")
 
@@ -96,15 +96,19 @@ class KMeans(
         options = self._options(X, *shared)
         options.update(seed=seed, weights=weights, progress=_Messages(self.verbose))
         options |= {} if self.comm is None else {"comm": self.comm}
-        runs = (cluster(X, self.n_clusters, **start, **options) for start in self._starts(X, seed))
+        names = [*getattr(self, "feature_names_in_", ())]
+        rows = NamedRows(X, names) if names else X  # `init` may have names to match.
+        runs = (
+            cluster(rows, self.n_clusters, **start, **options) for start in self._starts(X, seed)
+        )
         run = min(runs, key=lambda run: run.inertia)
 
         self._normalization, self._exact_centers = run.normalization, run.centers
         self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
         self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
         self.n_features_in_ = run.centers.shape[1]
-        if names := run.output.attributes.get("column_names"):
-            self.feature_names_in_ = np.array(names, object)
+        if run.attributes.column_names:
+            self.feature_names_in_ = np.array(run.attributes.column_names, object)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -182,13 +186,6 @@ class KMeans(
         if count != 1:
             message = f"init gives the centers, so n_init={count} is ignored."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        names = [*getattr(self, "feature_names_in_", ())]
-        if names and is_instance(init, "pandas", "DataFrame"):  # `X` has become an array.
-            if lacking := [name for name in names if name not in init.columns]:
-                if not names_agree(names, [*map(str, init.columns)]):
-                    raise StreamkmError(f"init lacks the columns {listed(lacking)} of X.")
-            else:
-                init = init[names].to_numpy()
         return [{"init": init}]
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
@@ -209,12 +206,12 @@ class KMeans(
         given = np.ascontiguousarray(shown, np.float64)
         return given if scaling.mean is None else scaling.apply(given)
 
-    def _model(self) -> Run:
+    def _model(self) -> Model:
         names = list(getattr(self, "feature_names_in_", ()))
-        return Run.of_centers(self._centers(), self._normalization, names)
+        return Model(self._centers(), self._normalization, RunAttributes(column_names=names))
 
     def _label(self, X: Any) -> Run:
-        return predict(self._model(), self._checked(X), **self._options(X, "device"))
+        return Run(label_rows(self._model(), self._checked(X), **self._options(X, "device")))
 
 
 class _Messages(Progress):
@@ -228,10 +225,10 @@ class _Messages(Progress):
 
     def say(self, message: str) -> None:
         if self._verbose:
-            print(with_keywords(message))
+            print(message)
 
     def warn(self, message: str) -> None:
-        warnings.warn(with_keywords(message), ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 def _is_streamed(X: Any) -> bool:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from streamkm.base.comm import SerialComm
 from streamkm.base.reading import Reading
+from streamkm.base.runtime import running
 from streamkm.base.settings import Resources
-from streamkm.comm.serial import SerialComm
-from streamkm.jobs.runtime import running
 from streamkm.storage.containers import ArraySpec, Writer
 from streamkm.storage.opening import open_input
 

@@ -16,9 +16,8 @@ import numpy as np
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime
+from streamkm.base.runtime import Runtime, running
 from streamkm.base.settings import Resources
-from streamkm.jobs.runtime import running
 from streamkm.storage.text.table import open_text
 
 WORDS = ["oak", "Zoë", "New York", "a,b", 'say "hi"', "x;y", "it's", "#7b", "東京", "Plot 7"]

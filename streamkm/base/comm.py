@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from streamkm.base.signals import raise_if_signalled
 
 if TYPE_CHECKING:  # `streamkm --help` comes this way, and should not wait for NumPy.
     from streamkm.base.arrays import Array
@@ -51,3 +53,31 @@ class Comm(ABC):
     def share(self, count: int) -> range:
         """This rank's contiguous part of `range(count)`."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+
+class SerialComm(Comm):
+    """One rank, and no MPI library."""
+
+    rank = node_rank = 0
+    size = node_size = 1
+
+    def __init__(self, check: Callable[[], None] = raise_if_signalled) -> None:
+        self._check = check
+
+    def allgather(self, value: T) -> list[T]:
+        return [value]
+
+    def exchange(self, outgoing: Sequence[T]) -> list[T]:
+        return list(outgoing)
+
+    def broadcast(self, value: T | None) -> T:
+        return cast(T, value)
+
+    def add_up(self, integers: "Array") -> None:
+        pass
+
+    def check(self) -> None:
+        self._check()
+
+    def together(self) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from streamkm.base.arrays import Array, round_up
 from streamkm.base.geometry import padded
-from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.normalization import Normalization
+from streamkm.base.runtime import Runtime
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.sums import LEDGER_SIZE, Grid, total
 
 T = TypeVar("T")
@@ -22,16 +22,6 @@ class Block(NamedTuple):
     stored: Array  # Not yet normalized.
 
 
-class Scratch(Protocol):
-    """Room for whatever grows with the number of rows."""
-
-    def array(self, size: int, dtype: Any) -> Array:
-        """Zeros, in memory if they fit and in a mapped file if not."""
-
-    def release(self, *parts: Array) -> None:
-        """Done with these for now: if they are in a file, they may leave memory."""
-
-
 class RowSource(Protocol):
     """This rank's rows."""
 
@@ -40,19 +30,11 @@ class RowSource(Protocol):
     dtype: np.dtype[Any]  # As stored.
     is_sample: bool
     spans: Sequence[slice]  # Of the blocks.
-    threads: int
-    memory: MemoryPlan
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
-    normalization: Normalization
-    weighted: bool
-    weights: Array  # (count,) float64; empty unless `weighted`
-    scratch: Scratch
+    runtime: Runtime
 
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
         """One pass: `work` on every block, or on those in `rows`, from several threads at once."""
-
-    def skip(self, rows: slice) -> None:
-        """Count these rows as done in this pass, without reading them."""
 
 
 class Tally:
@@ -97,34 +79,14 @@ Ranker: TypeAlias = Callable[[Block, Array | None], tuple[Array, Array]]
 
 
 class Engine(ABC):
-    """Distances are those of `base.geometry`, and ties go to the lower index.
+    """Finds nearest centers. Distances are those of `base.geometry`; ties go to the lower index.
 
     A row with NaN or infinity gets the label −1, the distance NaN, and no part in any sum.
     """
 
-    def __init__(self, rows: RowSource, grid: Grid, probe: Array) -> None:
-        """`probe` holds a few typical rows. It can affect the speed, but never the answer."""
-        self.rows, self.grid = rows, grid
-
-    @cached_property
-    def labels(self) -> Array:
-        """From the last assignment, if it measured. Padding follows, since kernels read ahead."""
-        return self.rows.scratch.array(self.rows.count + 8, np.int32)[:-8]
-
-    @cached_property
-    def squared(self) -> Array:
-        """Distances, from the last assignment, if it measured."""
-        return self.rows.scratch.array(self.rows.count, np.float64)
-
-    def new_tally(self, k: int, buffer: Array | None = None) -> Tally:
-        return Tally(k, self.rows.width, self.grid, self.rows.weighted, buffer)
-
-    @abstractmethod
-    def assign(self, centers: Array, measure: bool) -> Tally:
-        """Label every row. The gain is defined if the last assignment had as many centers.
-
-        The tally is the caller's to change, until the next assignment.
-        """
+    def __init__(self, rows: RowSource, normalization: Normalization, probe: Array) -> None:
+        """`probe` can affect the speed, but never the answer."""
+        self.rows, self.normalization = rows, normalization
 
     @abstractmethod
     def ranker(self, centers: Array, m: int) -> Ranker:
@@ -137,5 +99,29 @@ class Engine(ABC):
         A row that is zero, incomplete or equal to the center scores infinity.
         """
 
+    @abstractmethod
+    def assigner(self, weights: ScratchArray | None, grid: Grid) -> "Assigner":
+        """What assigns these rows again and again, as Lloyd's iterations do."""
 
-EngineFactory: TypeAlias = Callable[[RowSource, Grid, Array], Engine]
+
+class Assigner(ABC):
+    """Labels all of a rank's rows, and sums each cluster's. It may remember the last assignment."""
+
+    def __init__(self, rows: RowSource, weights: ScratchArray | None, grid: Grid) -> None:
+        self.rows, self.weights, self.grid = rows, weights, grid
+        # The labels and squared distances of the last assignment, if it measured.
+        self.labels = rows.runtime.scratch.zeros(rows.count, np.int32)
+        self.squared = rows.runtime.scratch.zeros(rows.count, np.float64)
+
+    def new_tally(self, k: int, buffer: Array | None = None) -> Tally:
+        return Tally(k, self.rows.width, self.grid, self.weights is not None, buffer)
+
+    @abstractmethod
+    def assign(self, centers: Array, measure: bool) -> Tally:
+        """Label every row. The gain is defined if the last assignment had as many centers.
+
+        The result is the caller's to change, until the next assignment.
+        """
+
+
+EngineFactory: TypeAlias = Callable[[RowSource, Normalization, Array], Engine]

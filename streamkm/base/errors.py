@@ -1,6 +1,7 @@
 """Failures that are reported in a line or two, without a traceback."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,11 +18,8 @@ class StreamkmError(ValueError):
     """
 
     def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.message = message
-
-    def __str__(self) -> str:
-        return with_keywords(self.message)
+        super().__init__(with_keywords(message))
+        self.message = message  # Pickling restores it.
 
 
 class FileError(StreamkmError, OSError):
@@ -30,6 +28,9 @@ class FileError(StreamkmError, OSError):
     def __init__(self, message: str, errno: int | None = None) -> None:
         super().__init__(message)
         self.errno = errno
+
+    def __str__(self) -> str:
+        return self.args[0]
 
     def __reduce__(self) -> tuple[type, tuple[str, int | None]]:
         return type(self), (self.message, self.errno)
@@ -58,6 +59,15 @@ def naming(path: Path | str, action: str) -> Iterator[None]:
         raise FileError(
             f"Cannot {action} {path}: {error.strerror or error}.", error.errno
         ) from error
+
+
+def check_local(path: Path) -> None:
+    """Refuse an address such as s3://bucket, which `Path` takes for a folder named "s3:"."""
+    if found := re.match(r"([A-Za-z][\w+.:-]*):/", str(path)):
+        raise StreamkmError(
+            f"{found[1]}:// is an address, and streamkm reads and writes only files. "
+            "Give a path, and copy or mount the remote data."
+        )
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

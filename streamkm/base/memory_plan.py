@@ -25,6 +25,7 @@ PER_BLOCK_ROW = 64  # Temporary arrays for a row of a block in hand, for each ce
 PER_COLUMN = 160  # A thread's working space in the kernels.
 PER_TEXT_BYTE = 64  # While the densest text is parsed.
 PER_DECODED_BYTE = 4  # While Parquet is decoded.
+PER_FOOTER_BYTE = 10  # Of Parquet's metadata, once it is parsed.
 PER_LABEL = 12  # With its distance.
 
 MOST_BOUNDS = 256  # Lower bounds for each row.
@@ -60,6 +61,7 @@ class MemoryPlan:
         `working` is needed only for a while, as by `borrowing`.
         """
         needed = self._held + sum(held.values())
+        working += self._taken
         total = needed + working + each_thread
         if needed > self._room or total > max(self._room, TOLERATED):
             # A larger budget makes for larger blocks, which the advice must allow for.

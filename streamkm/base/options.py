@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from streamkm.base.errors import StreamkmError
+from streamkm.base.wording import OPTION_NAMES
 
 
 def option(default: Any, text: str, kind: type | tuple[str, ...] = str, **extra: Any) -> Any:
-    """A field with its help text and its type or choices; `least` and `metavar` are optional."""
+    """A field with its help, and its type or choices. Optional: `least`, `metavar`, `common`."""
     return field(default=default, metadata={"help": text, "kind": kind, **extra})
 
 
@@ -19,6 +20,11 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class Options:
     """Checks each field against its choices, type and least value."""
+
+    heading: ClassVar[str]  # In --help.
+
+    def __init_subclass__(cls) -> None:
+        OPTION_NAMES.update(cls.__annotations__)
 
     def __post_init__(self) -> None:
         for spec in fields(self):

@@ -6,6 +6,8 @@ from streamkm.base.wording import with_keywords
 
 
 class Progress:
+    spell_options = staticmethod(with_keywords)  # For a message that names an option.
+
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
         """A stage starts, with `total` units of work for this rank to count."""
 
@@ -20,4 +22,4 @@ class Progress:
 
     def warn(self, message: str) -> None:
         """Something about the result that the user must not miss."""
-        warnings.warn(with_keywords(message), stacklevel=2)
+        warnings.warn(message, stacklevel=2)

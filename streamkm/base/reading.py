@@ -17,6 +17,7 @@ Choice: TypeAlias = str | int | Sequence[str | int]
 class Reading(Options):
     """The defaults leave everything to the file."""
 
+    heading = "Reading the input"
     columns: str | int | Sequence[str | int] | None = option(
         None,
         "Columns to use: names, numbers from 1, or ranges, as in age,3,5-9.  [default: numeric]",

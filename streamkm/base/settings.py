@@ -23,17 +23,21 @@ class Cleaning(Options):
 class Settings(Cleaning):
     """What a clustering computes."""
 
+    heading = "The fit"
     normalize: str = option(
         "none",
         "Scale each row to unit length (l2), or each column to mean 0 and variance 1.",
         ("none", "l2", "standard"),
+        common=True,
     )
     init: Any = option("auto", f"{', '.join(INITIALIZERS)}, or a file of starting centers.")
     seed: int = option(0, "Seed of every random choice.", int, least=0)
     max_iter: int = option(300, "Most center updates.", int, least=0)
     tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)
     weights: Any = option(None, "A file with one weight for each row.", metavar="FILE")
-    spherical: bool = option(False, "Cosine similarity: unit-length rows and centers.", bool)
+    spherical: bool = option(
+        False, "Cosine similarity: unit-length rows and centers.", bool, common=True
+    )
     sample: int | None = option(None, "Fit on this many rows, then label all.", int, least=1)
     n_init: int = option(1, "Starts to compare on a sample; the best runs on.", int, least=1)
 
@@ -42,6 +46,7 @@ class Settings(Cleaning):
 class Resources(Options):
     """What a job may use."""
 
+    heading = "Resources, which never change the result"
     memory: int | str | None = option(
         None, "Budget for each node, such as 8G.  [default: what is available]", metavar="SIZE"
     )
@@ -60,6 +65,7 @@ class Resources(Options):
 class Saving(Options):
     """How a job that can resume treats its output."""
 
+    heading = "Resuming"
     checkpoint_every: float | None = option(
         None,
         "Time between checkpoints.  [default: as often as costs 1%]",
@@ -68,7 +74,7 @@ class Saving(Options):
         metavar="SECONDS",
     )
     force: bool = option(
-        False, "Start over, and replace an output that streamkm wrote before.", bool
+        False, "Start over, and replace an output that streamkm wrote before.", bool, common=True
     )
 
 
@@ -76,6 +82,7 @@ class Saving(Options):
 class Computing(Options):
     """Where nearest centers are found."""
 
+    heading = "Device"
     device: str = option(
         "cpu", "The engine; reference is plain NumPy, and slow.", ("cpu", "cuda", "reference")
     )
@@ -88,6 +95,7 @@ class Computing(Options):
 class Storing(Options):
     """The form of a store."""
 
+    heading = "The store"
     dtype: str | None = option(
         None,
         "Number type.  [default: float64 for text, else the input's]",
@@ -100,4 +108,5 @@ class Storing(Options):
 class Predicting(Cleaning):
     """What a prediction computes."""
 
+    heading = "The labels"
     top: int = option(1, "Also store this many nearest centers, with distances.", int, least=1)

@@ -54,8 +54,8 @@ class Table(ABC):
         return []
 
     @abstractmethod
-    def content(self, limit: int) -> Any:
-        """JSON that changes with what `identity` misses: ids, and up to `limit` bytes of files."""
+    def content(self, share: float) -> Any:
+        """JSON that changes with what `identity` misses: ids, and a share of the files' bytes."""
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         """The rows' names in UTF-8, in batches of fixed-width bytes. Needs an `id_width`."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 # In a message, --name mentions an option, and `--name` or `--name value` says what to pass.
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`|(?<![^ (])--([a-z-]+)(?=[ ,;:)]|\.(?!\w)|$)")
+OPTION_NAMES = {"by_cluster", "centers", "input"}  # Each group of options adds its own.
 _KEYWORDS = {"input": "data"}  # Where the keyword is not the flag's name.
 
 
@@ -18,6 +19,8 @@ def with_keywords(message: str) -> str:
 
     def keyword(found: re.Match[str]) -> str:
         name, value = (found[1] or found[3]).replace("-", "_"), found[2]
+        if name not in OPTION_NAMES:
+            return found[0]
         name = _KEYWORDS.get(name, name)
         if found[3]:
             return f"`{name}`"
@@ -28,6 +31,12 @@ def with_keywords(message: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def rounded(value: float | None, digits: int = 4) -> str:
+    if value is None or value != value:
+        return "–"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:,.{digits}g}"
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -19,8 +19,10 @@ LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun")
 
 
 class Warnings(Progress):
+    spell_options = staticmethod(with_flags)
+
     def warn(self, message: str) -> None:
-        print(f"Warning: {with_flags(message)}", file=sys.stderr)
+        print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 class Display(Warnings):
@@ -75,9 +77,9 @@ class Display(Warnings):
 
     def say(self, message: str) -> None:
         if self._in_terminal:
-            tqdm.write(with_flags(message), file=sys.stderr)
+            tqdm.write(printable(message), file=sys.stderr)
         else:
-            _line(with_flags(message))
+            _line(printable(message))
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}")

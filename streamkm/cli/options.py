@@ -15,16 +15,40 @@ from streamkm.base.progress import Progress
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
 LONGEST_RANGE = 10_000
+COMMON = "Common options"
+
+
+class Flag(click.Option):
+    def __init__(self, *names: Any, heading: str, **details: Any) -> None:
+        super().__init__(*names, **details)
+        self.heading = heading
+
+
+class GroupedHelp(click.Command):
+    """Lists the common flags first, and the others under the headings of their groups."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {COMMON: []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                groups.setdefault(getattr(parameter, "heading", COMMON), []).append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def flags_of(*groups: type[Options], without: str = "") -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        specs = [spec for group in groups for spec in fields(group) if spec.name != without]
-        for spec in reversed(specs):
+        specs = [
+            (spec, group) for group in groups for spec in fields(group) if spec.name != without
+        ]
+        for spec, group in reversed(specs):
             kind = spec.metadata["kind"]
             form: dict[str, Any] = {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
             command = click.option(
                 flag(spec.name),
+                cls=Flag,
+                heading=COMMON if spec.metadata.get("common") else group.heading,
                 default=spec.default,
                 help=spec.metadata["help"],
                 metavar=spec.metadata.get("metavar"),

@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
-from streamkm.base.comm import Comm
+from streamkm.base.comm import Comm, SerialComm
 from streamkm.base.errors import StreamkmError
-from streamkm.comm.serial import SerialComm
 
 # The innermost launcher comes first: mpiexec may itself run in a Slurm step.
 _LAUNCHERS = (

@@ -8,12 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.engine import Block, Scratch
+from streamkm.base.engine import Block
 from streamkm.base.normalization import Normalization
 from streamkm.base.runtime import Runtime
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.table import Table
 from streamkm.data.read_ahead import reading_ahead
-from streamkm.storage.objects import open_object
+from streamkm.storage.binary import BinaryTable
+from streamkm.storage.memory import HeldArray
 
 T = TypeVar("T")
 
@@ -37,16 +39,17 @@ class Blocks:
         table: Table,
         owned: range,
         runtime: Runtime,
-        scratch: Scratch,
         k: int,
-        revisited: bool = True,
+        *,
         top: int = 1,
+        keep_bytes: int = 0,
+        revisited: bool = True,
+        is_sample: bool = False,
     ) -> None:
-        self.table, self.owned, self.scratch, self.revisited = table, owned, scratch, revisited
-        self.count, self.width, self.threads = len(owned), table.shape[1], runtime.workers.threads
-        self.dtype, self.is_sample, self.normalization = table.dtype, False, Normalization()
-        self.weighted, self.weights = False, np.empty(0)
-        self._runtime, self.memory = runtime, runtime.memory
+        """As many leading pieces as fit in `keep_bytes` stay in memory between passes."""
+        self.table, self.owned, self.runtime = table, owned, runtime
+        self.count, self.width, self.dtype = len(owned), table.shape[1], table.dtype
+        self.revisited, self.is_sample = revisited, is_sample
 
         length = block_length(table, runtime, self.count, k, top)
         self._pieces = list(table.spans(owned, length))
@@ -63,35 +66,28 @@ class Blocks:
         self._in_memory = table.resident and np.may_share_memory(
             table.read(*ends), table.read(*ends)
         )
-        self._depth = self.threads + 2
+        kept_rows = (
+            self.count if self._in_memory else min(keep_bytes // table.row_bytes, self.count)
+        )
+        runtime.memory.take(0 if self._in_memory else kept_rows * table.row_bytes)
+        self._keep = bisect_right(self._pieces, owned.start + kept_rows, key=attrgetter("stop"))
         self._kept: dict[int, Array] = {}
-        self._keep, self._kept_bytes = len(self._pieces) * self._in_memory, 0
         self._backwards = False
 
-    def keep(self, size: int) -> None:
-        """From now on, keep as many leading pieces as fit in `size` bytes."""
-        if not self._in_memory:
-            rows = min(size // self.table.row_bytes, self.count)
-            self._keep = bisect_right(self._pieces, self.owned.start + rows, key=attrgetter("stop"))
-            self._kept = {at: stored for at, stored in self._kept.items() if at < self._keep}
-            self.memory.take(rows * self.table.row_bytes - self._kept_bytes)
-            self._kept_bytes = rows * self.table.row_bytes
-
     @classmethod
-    def over(cls, stored: Array, runtime: Runtime, scratch: Scratch, k: int) -> "Blocks":
+    def over(cls, stored: ScratchArray, runtime: Runtime, k: int) -> "Blocks":
         """Rows that this rank has taken from a table."""
-        blocks = cls(open_object(stored, runtime.io), range(len(stored)), runtime, scratch, k)
-        blocks.is_sample = True
-        return blocks
+        table = BinaryTable(HeldArray(stored), "the sample", dict, {})
+        table.resident = not stored.in_file
+        return cls(table, range(len(stored)), runtime, k, is_sample=True)
 
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
         start, stop, _ = (rows or slice(None)).indices(self.count)
         first = bisect_right(self._pieces, self.owned.start + start, key=attrgetter("stop"))
         last = bisect_left(self._pieces, self.owned.start + stop, key=attrgetter("start"))
-        keep = self._keep
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
-        turns = rows is None and keep < len(self._pieces) and not self.table.decoded
+        turns = rows is None and self._keep < len(self._pieces) and not self.table.decoded
         self._backwards = turns and not self._backwards
         order = range(first, last)[::step]
         # Decoding is work for the cores, so only plain reads are worth starting early.
@@ -100,22 +96,18 @@ class Blocks:
 
         def visit(number: int) -> list[T]:
             stored = read(number)
-            if number < keep:
+            if number < self._keep:
                 self._kept[number] = stored
             blocks = self._blocks(number, stored)
             results = [work(block) for block in blocks if start <= block.rows.start < stop]
-            self.scratch.release(stored, self.weights[self._local(number)])
-            self._runtime.progress.advance(len(self._pieces[number]))
+            self.runtime.progress.advance(len(self._pieces[number]))
             return results
 
-        with reading_ahead(self._read, early, self._depth) as read:
-            results = self._runtime.workers.map(visit, order)[::step]
+        with reading_ahead(self._read, early, self.runtime.workers.threads + 2) as read:
+            results = self.runtime.workers.map(visit, order)[::step]
         return [result for piece in results for result in piece]
 
-    def skip(self, rows: slice) -> None:
-        self._runtime.progress.advance(rows.stop - rows.start)
-
-    def probe(self) -> Array:
+    def probe(self, normalization: Normalization) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
         numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}
         wanted = min(max(PROBE_VALUES // self.width, 1), PROBE_ROWS)
@@ -123,16 +115,15 @@ class Blocks:
             rows[:: -(-len(rows) * len(numbers) // wanted)].copy()
             for rows in map(self._read, numbers)
         ]
-        rows = self.normalization.apply(np.concatenate([*picks, np.empty((0, self.width))]))
+        rows = normalization.apply(np.concatenate([*picks, np.empty((0, self.width))]))
         complete = rows[np.isfinite(rows).all(axis=1)]
         return complete if len(complete) else np.zeros((1, self.width))
 
-    def take(self, indices: Array) -> Array:
+    def take(self, indices: Array | ScratchArray) -> ScratchArray:
         """The stored rows at ascending indices, counted from this rank's first row."""
-        taken = self.scratch.array(len(indices) * self.width, self.table.dtype)
-        taken = taken.reshape(-1, self.width)
+        taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
         starts = [*(piece.start - self.owned.start for piece in self._pieces), self.count]
-        edges = np.searchsorted(indices, starts)
+        edges = np.searchsorted(indices[:], starts)
 
         def copy(number: int) -> None:
             part = slice(edges[number], edges[number + 1])
@@ -140,15 +131,14 @@ class Blocks:
                 taken[part] = self._kept[number][indices[part] - starts[number]]
             else:
                 taken[part] = self.table.take(indices[part] + self.owned.start)
-            self.scratch.release(taken[part], indices[part])
 
-        self._runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
+        self.runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
         return taken
 
-    def whole(self) -> Array:
+    def whole(self) -> ScratchArray:
         """All of this rank's stored rows, as one array."""
         if self._in_memory:
-            return self.table.read(self.owned.start, self.owned.stop)
+            return ScratchArray(self.table.read(self.owned.start, self.owned.stop))
         return self.take(np.arange(self.count))
 
     def _local(self, number: int) -> slice:

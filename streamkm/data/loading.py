@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.engine import Scratch
 from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
 from streamkm.base.runtime import Runtime
+from streamkm.base.scratch import ScratchArray, ScratchSpace
 from streamkm.base.settings import Settings
 from streamkm.base.table import Survey, Table
 from streamkm.data.blocks import Blocks
@@ -50,14 +49,14 @@ def normalization_for(settings: Settings, survey: Survey) -> Normalization:
     return Normalization(unit_length, np.array(survey.mean), np.where(deviation > 0, deviation, 1))
 
 
-def read_weights(table: Table, rows: Table, owned: range, scratch: Scratch) -> Array:
+def read_weights(table: Table, rows: Table, owned: range, scratch: ScratchSpace) -> ScratchArray:
     """Those of the rows `owned`."""
     if table.shape != (rows.shape[0], 1):
         raise StreamkmError(
             f"The weights have the shape {table.shape}. "
             f"Give one for each of the {rows.shape[0]:,} rows, in a single column."
         )
-    weights = scratch.array(len(owned), np.float64)
+    weights = scratch.zeros(len(owned), np.float64)
     for span in table.spans(owned, 1 << 16):
         part = weights[span.start - owned.start : span.stop - owned.start]
         part[:] = table.read(span.start, span.stop)[:, 0]
@@ -66,5 +65,4 @@ def read_weights(table: Table, rows: Table, owned: range, scratch: Scratch) -> A
                 f"The weight of row {span.start + bad[0]} is {part[bad[0]]:g}. "
                 f"Weights must be from 0 to {HEAVIEST:g}."
             )
-        scratch.release(part)
     return weights

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamkm.base.arrays import Array, round_up
 from streamkm.base.engine import Block, RowSource
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.sizes import KIB, MIB
 from streamkm.kernels.codes import OVERRUN, PANEL, Codes, Frame, figures_for
 
@@ -29,8 +30,9 @@ class BoundsCache:
         if self._allocated_for == (k, tile):
             return
         self._allocated_for = (k, tile)
-        rows, self._all = self._rows, np.empty(0)  # The old bounds' memory is free for the new.
-        groups = rows.memory.bounds_per_row(rows.count, rows.width, k)
+        rows = self._rows
+        self._all = ScratchArray(np.empty(0))  # The old bounds' memory is free for the new.
+        groups = rows.runtime.memory.bounds_per_row(rows.count, rows.width, k)
         self.group_size = min(round_up(-(-k // groups), PANEL), LARGEST_GROUP)
         self._shapes = []
         for span in rows.spans:
@@ -38,7 +40,7 @@ class BoundsCache:
             length = round_up(-((span.start - span.stop) // tiles), 8)
             self._shapes.append((tiles, 1 + -(-k // self.group_size), length))
         self._starts = [0, *accumulate(a * b * c for a, b, c in self._shapes)]
-        self._all = rows.scratch.array(self._starts[-1], np.float32)
+        self._all = rows.runtime.scratch.zeros(self._starts[-1], np.float32)
 
     def __getitem__(self, block: int) -> Array:
         start, stop = self._starts[block : block + 2]
@@ -56,13 +58,12 @@ class CodesCache:
 
     def allocate(self) -> None:
         rows, pitch = self._rows, self._pitch
-        room = rows.memory.for_codes()
+        room = rows.runtime.memory.for_codes()
         spans = [span for span in rows.spans if span.stop * (2 * pitch + 4 * self._figures) <= room]
         if spans and rows.revisited and not self._kept:
             gap = 2 * OVERRUN  # A whole cache line.
-            values = rows.scratch.array(spans[-1].stop * pitch + gap * len(spans), np.int16)
-            figures = rows.scratch.array(spans[-1].stop * self._figures, np.float32)
-            figures = figures.reshape(-1, self._figures)
+            values = rows.runtime.scratch.zeros(spans[-1].stop * pitch + gap * len(spans), np.int16)
+            figures = rows.runtime.scratch.zeros((spans[-1].stop, self._figures), np.float32)
             self._kept = [
                 Codes(values[span.start * pitch + gap * number :], figures[span])
                 for number, span in enumerate(spans)

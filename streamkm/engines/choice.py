@@ -4,8 +4,8 @@ from streamkm.base.arrays import Array
 from streamkm.base.comm import Comm
 from streamkm.base.engine import Engine, EngineFactory, RowSource
 from streamkm.base.errors import import_extra
+from streamkm.base.normalization import Normalization
 from streamkm.base.settings import Computing
-from streamkm.base.sums import Grid
 from streamkm.engines.cpu import CpuEngine
 from streamkm.engines.reference import ReferenceEngine
 
@@ -22,9 +22,9 @@ def engine_for(computing: Computing, comm: Comm) -> EngineFactory:
 
     gpu = Gpu(computing.device_memory, comm)
 
-    def make_engine(rows: RowSource, grid: Grid, probe: Array) -> Engine:
+    def make_engine(rows: RowSource, normalization: Normalization, probe: Array) -> Engine:
         if rows.is_sample and rows.count * rows.width < SMALL_SAMPLE:
-            return CpuEngine(rows, grid, probe)
-        return CudaEngine(rows, grid, probe, gpu)
+            return CpuEngine(rows, normalization, probe)
+        return CudaEngine(rows, normalization, probe, gpu)
 
     return make_engine

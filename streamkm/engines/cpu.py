@@ -5,8 +5,10 @@ from queue import SimpleQueue
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.engine import Block, Engine, Ranker, RowSource, Tally
+from streamkm.base.engine import Assigner, Block, Engine, Ranker, RowSource, Tally
 from streamkm.base.geometry import padded
+from streamkm.base.normalization import Normalization
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.sizes import MIB
 from streamkm.base.sums import Grid
 from streamkm.engines.caches import BoundsCache, CodesCache, tile_length
@@ -14,7 +16,6 @@ from streamkm.engines.desk import Desk
 from streamkm.engines.frames import coarse_pays, make_frame
 from streamkm.engines.grouping import contenders, group_alike
 from streamkm.engines.targets import Targets
-from streamkm.kernels.codes import Frame
 
 TALLY_BYTES = 16 * MIB  # For a rank's threads together; one tally is kept in any case.
 TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
@@ -22,58 +23,17 @@ NOTHING = np.empty(0)
 
 
 class CpuEngine(Engine):
-    def __init__(self, rows: RowSource, grid: Grid, probe: Array) -> None:
-        super().__init__(rows, grid, probe)
+    def __init__(self, rows: RowSource, normalization: Normalization, probe: Array) -> None:
+        super().__init__(rows, normalization, probe)
         self._probe = probe
         self._use_codes(coarse=False)
-        self._bounds = BoundsCache(rows)
-        self._centers = np.empty((0, rows.width))
-        self._bounds_failed = False
-
-    def assign(self, centers: Array, measure: bool) -> Tally:
-        labels, squared = self.labels, self.squared if measure else NOTHING
-        first = len(centers) != len(self._centers)
-        if first:
-            self._start_over(centers)
-        drift, members = self._drift(centers), contenders(centers)
-        # Bounds that rule nothing out are no loss, and those of other centers are no use.
-        fresh = first or self._bounds_failed or not np.array_equal(members, self._members)
-        if fresh:
-            self._rearrange(centers, drift, members)
-        targets, desk = self._targets, self._desk
-        targets.place(centers)
-        targets.note_drift(drift)
-        idle: SimpleQueue[Tally] = SimpleQueue()
-        for part in self._tallies:
-            part.ledgers[:] = 0
-            idle.put(part)
-
-        def assign_block(block: Block) -> int:
-            own, bounds = labels[block.rows], self._bounds[block.number]
-            before = np.empty(len(own) + 8, np.int32)
-            before[:-8] = -1 if first else own
-            visits = desk.label(block, targets, own, bounds, fresh)
-            part = idle.get()
-            try:
-                desk.book(block, targets.panels.exact, before, own, squared[block.rows], part)
-            finally:
-                idle.put(part)
-            self.rows.scratch.release(own, bounds, squared[block.rows])
-            return visits
-
-        visits = sum(self.rows.map(assign_block))
-        self._bounds_failed = not fresh and visits > 0.97 * len(labels) * len(targets.groups.drift)
-        self._centers, self._total.buffer[:] = centers, self._tallies[0].buffer
-        for part in self._tallies[1:]:
-            self._total.buffer += part.buffer
-        return self._total
 
     def ranker(self, centers: Array, m: int) -> Ranker:
         if not self.rows.revisited and m == 1:
-            self._choose_codes(centers, screened=1.0)
-        self._codes.allocate()
-        k, desk = len(centers), self._desk
-        targets = Targets(self._frame, k, np.arange(k), size=k)
+            self.choose_codes(centers, screened=1.0)
+        self.codes.allocate()
+        k, desk = len(centers), self.desk
+        targets = Targets(self.codes.frame, k, np.arange(k), size=k)
         targets.place(centers)
 
         def ranked(block: Block, limits: Array | None) -> tuple[Array, Array]:
@@ -86,38 +46,87 @@ class CpuEngine(Engine):
         return ranked
 
     def align(self, block: Block, centers: Array, scores: Array) -> None:
-        self._desk.align(block, padded(centers), scores)
+        self.desk.align(block, padded(centers), scores)
 
-    @property
-    def _frame(self) -> Frame:
-        return self._codes.frame
+    def assigner(self, weights: ScratchArray | None, grid: Grid) -> Assigner:
+        return CpuAssigner(self, weights, grid)
+
+    def choose_codes(self, centers: Array, screened: float) -> None:
+        """16 bits or 8, whichever is faster if that share of the pairs is screened."""
+        coarse = coarse_pays(self.codes.frame, self._probe, centers, screened)
+        if coarse != self.codes.frame.coarse:
+            self._use_codes(coarse)
 
     def _use_codes(self, coarse: bool) -> None:
-        self._codes = CodesCache(self.rows, make_frame(self._probe, coarse))
-        self._desk = Desk(self.rows, self._codes)
+        self.codes: CodesCache = CodesCache(self.rows, make_frame(self._probe, coarse))
+        self.desk = Desk(self.normalization, self.codes)
 
-    def _choose_codes(self, centers: Array, screened: float) -> None:
-        coarse = coarse_pays(self._frame, self._probe, centers, screened)
-        if coarse != self._frame.coarse:
-            self._use_codes(coarse)
+
+class CpuAssigner(Assigner):
+    def __init__(self, engine: CpuEngine, weights: ScratchArray | None, grid: Grid) -> None:
+        super().__init__(engine.rows, weights, grid)
+        self._engine, self._bounds = engine, BoundsCache(engine.rows)
+        self._centers = np.empty((0, self.rows.width))
+        self._bounds_failed = False
+
+    def assign(self, centers: Array, measure: bool) -> Tally:
+        first = len(centers) != len(self._centers)
+        if first:
+            self._start_over(centers)
+        drift, members = self._drift(centers), contenders(centers)
+        # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
+        fresh = first or self._bounds_failed or not np.array_equal(members, self._members)
+        if fresh:
+            self._regroup(centers, drift, members)
+        targets, desk = self._targets, self._engine.desk
+        targets.place(centers)
+        targets.note_drift(drift)
+        idle: SimpleQueue[Tally] = SimpleQueue()
+        for part in self._tallies:
+            part.ledgers[:] = 0
+            idle.put(part)
+
+        def assign_block(block: Block) -> int:
+            labels, before = self.labels[block.rows], np.empty(len(block.stored) + 8, np.int32)
+            before[:-8] = -1 if first else labels
+            visits = desk.label(block, targets, labels, self._bounds[block.number], fresh)
+            weights = NOTHING if self.weights is None else self.weights[block.rows]
+            squared = self.squared[block.rows] if measure else NOTHING
+            part = idle.get()
+            try:
+                desk.book(block, weights, targets.panels.exact, before, labels, squared, part)
+            finally:
+                idle.put(part)
+            return visits
+
+        visits, pairs = (
+            sum(self.rows.map(assign_block)),
+            self.rows.count * len(targets.groups.drift),
+        )
+        self._bounds_failed = not fresh and visits > 0.97 * pairs
+        self._centers, self._total.buffer[:] = centers, self._tallies[0].buffer
+        for part in self._tallies[1:]:
+            self._total.buffer += part.buffer
+        return self._total
 
     def _start_over(self, centers: Array) -> None:
         self._centers, self._total = centers, self.new_tally(len(centers))
-        # Threads share large tallies: with so many centers, they spend little time on them.
-        copies = min(TALLY_BYTES // self._total.buffer.nbytes, self.rows.threads)
+        # Threads share large sums: with so many centers, they spend little time on them.
+        copies = min(TALLY_BYTES // self._total.buffer.nbytes, self.rows.runtime.workers.threads)
         self._tallies = [self.new_tally(len(centers)) for _ in range(max(copies, 1))]
 
-    def _rearrange(self, centers: Array, drift: Array, members: Array) -> None:
-        self._choose_codes(centers, TYPICALLY_SCREENED)
-        self._bounds.allocate(len(members), tile_length(self._frame))
-        self._codes.allocate()
+    def _regroup(self, centers: Array, drift: Array, members: Array) -> None:
+        self._engine.choose_codes(centers, TYPICALLY_SCREENED)
+        frame = self._engine.codes.frame
+        self._bounds.allocate(len(members), tile_length(frame))
+        self._engine.codes.allocate()
         size = self._bounds.group_size
         order = members[group_alike(centers[members], drift[members], size)]
-        self._members, self._targets = members, Targets(self._frame, len(centers), order, size)
+        self._members, self._targets = members, Targets(frame, len(centers), order, size)
 
     def _drift(self, centers: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""
-        moves = centers - self._centers
+        moves, frame = centers - self._centers, self._engine.codes.frame
         with np.errstate(over="ignore"):
-            distances = np.sqrt(np.vecdot(moves, moves)) * self._frame.unit
-            return (distances * (1 + self._frame.slack)).astype(np.float32)
+            distances = np.sqrt(np.vecdot(moves, moves)) * frame.unit
+            return (distances * (1 + frame.slack)).astype(np.float32)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array, aligned
-from streamkm.base.engine import Block, RowSource, Tally
+from streamkm.base.engine import Block, Tally
+from streamkm.base.normalization import Normalization
 from streamkm.engines.caches import CodesCache, tile_length
 from streamkm.engines.targets import Targets, encoding_space
 from streamkm.kernels.assign import Tile, assign
@@ -23,8 +24,8 @@ HAND_VALUES = 1024  # In float64 and again in float32, they leave most of an L1 
 class Desk(threading.local):
     """Kernels allocate nothing, so each thread keeps working space for them."""
 
-    def __init__(self, rows: RowSource, codes: CodesCache) -> None:
-        self._rows, self._codes, frame = rows, codes, codes.frame
+    def __init__(self, normalization: Normalization, codes: CodesCache) -> None:
+        self._normalization, self._codes, frame = normalization, codes, codes.frame
         length, width = tile_length(frame), len(frame.origin)
         count = max(HAND_VALUES // width, 1)
         values = aligned((count, width), np.float64)
@@ -56,6 +57,7 @@ class Desk(threading.local):
     def book(
         self,
         block: Block,
+        weights: Array,
         centers: Array,
         before: Array,
         labels: Array,
@@ -65,7 +67,7 @@ class Desk(threading.local):
         """See `kernels.sums.tally`."""
         tally(
             self._describe(block),
-            self._rows.weights[block.rows],
+            weights,
             centers,
             before,
             labels,
@@ -84,4 +86,4 @@ class Desk(threading.local):
         return self._describe(block), targets.frame, codes, encoded, targets.panels
 
     def _describe(self, block: Block) -> Rows:
-        return describe(block.stored, self._rows.normalization)
+        return describe(block.stored, self._normalization)

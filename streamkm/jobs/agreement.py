@@ -12,7 +12,7 @@ from streamkm.base.table import Table
 from streamkm.storage.checksums import crc32c
 from streamkm.storage.opening import named_paths
 
-PLACES, PLACES_IF_DECODED = 64, 3
+PLACES = 64
 BYTES_AT_EACH = 64 * KIB
 
 
@@ -33,11 +33,11 @@ def check_same_paths(comm: Comm, data: Any) -> None:
                 raise _refusal("inputs", rank)
 
 
-def sample_of(table: Table, read_rows: bool) -> Any:
-    """The shape, the names, and if asked the checksum of rows from the first to the last."""
+def sample_of(table: Table, in_files: bool) -> Any:
+    """The shape, the names, and a checksum of rows. Where rows are costly, only of the first."""
     count, checksum = table.shape[0], 0
     length = min(max(BYTES_AT_EACH // table.row_bytes, 1), count)
-    places = min(PLACES_IF_DECODED if table.decoded else PLACES, count // length + 1) * read_rows
+    places = 1 if in_files or table.decoded else min(PLACES, count // length + 1)
     for start in np.linspace(0, count - length, places).astype(np.int64).tolist():
         checksum = crc32c(table.read(start, start + length), checksum)
         for ids in table.read_ids(start, start + min(length, 64)) if table.id_width else ():

@@ -21,6 +21,7 @@ from streamkm.jobs.checkpoints import Checkpoint
 from streamkm.jobs.fitting import Fitting
 from streamkm.jobs.job import AnyPath, Job, working
 from streamkm.jobs.labelling import Labeller, write_assignment
+from streamkm.jobs.model import Model
 from streamkm.jobs.needs import require_for_labels
 from streamkm.jobs.preparing import (
     Inputs,
@@ -30,9 +31,10 @@ from streamkm.jobs.preparing import (
     quick_to_reread,
 )
 from streamkm.jobs.recipe import Recipe, as_recipe, digest, is_same
-from streamkm.jobs.run import Run, model_parts
+from streamkm.jobs.run import Run
 from streamkm.kmeans.start import working_bytes
 from streamkm.kmeans.state import Outcome, State
+from streamkm.storage.schema import RunAttributes
 
 
 def cluster(
@@ -78,9 +80,10 @@ def run_clustering(
         require_for_labels(job.runtime, inputs.table, max(ks), start=starting)
         recipe = cache(lambda: _recipe(job, described, inputs))
         earlier = job.workplace.begin(recipe)
-        if earlier and is_same(earlier.attributes["recipe"], recipe()):
+        finished = earlier and Run(earlier, path)
+        if finished and is_same(finished.attributes.recipe or {}, recipe()):
             job.runtime.progress.say(f"{output} is already complete.")
-            return Run(earlier, path, earlier.attributes["n_iter"]).fetched()
+            return Run(finished.output, path, finished.n_iter).fetched()
 
         provenance = job.provenance(data, reading, inputs.table, recipe)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
@@ -143,11 +146,11 @@ def _write(
     provenance: dict[str, Any],
 ) -> None:
     state, traits = outcome.state, data.traits
+    model = Model(state.centers, traits.normalization)
     if data.count == inputs.table.shape[0]:
         writer, sizes, inertia = write_assignment(job, data), outcome.sizes, outcome.inertia
     else:
-        model = (state.centers, traits.normalization, traits.make_engine)
-        labeller = Labeller(*model, Predicting(settings.missing), inputs.weights)
+        labeller = Labeller(model, traits.make_engine, Predicting(settings.missing), inputs.weights)
         writer = labeller.write(job, inputs.table)
         sizes, inertia = labeller.sizes, labeller.inertia
 
@@ -157,9 +160,12 @@ def _write(
             f"Only {used} rows are distinct{' and have weight' if inputs.weights else ''}, so "
             f"{len(sizes) - used} of the {len(sizes)} clusters are empty."
         )
-    arrays, attributes = model_parts(state.centers, traits.normalization)
-    figures = {"inertia": inertia, "n_iter": state.iteration, "converged": outcome.converged}
-    writer.finish(
-        arrays | {"sizes": sizes, "history": np.array(state.history)},
-        attributes | figures | provenance,
+    attributes = RunAttributes(
+        **provenance,
+        unit_length=traits.normalization.unit_length,
+        inertia=inertia,
+        n_iter=state.iteration,
+        converged=outcome.converged,
     )
+    arrays = model.arrays() | {"sizes": sizes, "history": np.array(state.history)}
+    writer.finish(arrays, attributes.to_json())

@@ -1,4 +1,4 @@
-"""What the jobs that turn a run into one plain file have in common."""
+"""An output that is one plain file or a stream, such as an export or a report."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,27 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.errors import StreamkmError, check_local, naming
 from streamkm.jobs.draft import check_apart
-from streamkm.jobs.run import Run
 from streamkm.storage.durable import write_atomically
-from streamkm.storage.suffixes import STDOUT, check_local
-
-
-def sources_of(run: Run, attribute: str = "source") -> list[Path]:
-    """Where the run's input was, if it came from files."""
-    folder = run.path.resolve().parent if run.path else Path()
-    return [(folder / path).resolve() for path in run.output.attributes.get(attribute, ())]
-
-
-def files_of(run: Run) -> list[Path]:
-    """The run's own, and those of its input."""
-    return [*filter(None, [run.path]), *sources_of(run), *sources_of(run, "weights_source")]
+from streamkm.storage.suffixes import STDOUT
 
 
 def is_stream(output: Path) -> bool:
     """Whether an output is written as it comes: standard output, a pipe or a device."""
     is_descriptor = str(output).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"))
+    if output.is_symlink() and output.exists() and not is_descriptor:
+        return is_stream(output.parent / output.readlink())
     return output == STDOUT or is_descriptor or output.is_fifo() or output.is_char_device()
 
 

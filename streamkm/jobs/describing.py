@@ -11,18 +11,17 @@ import numpy as np
 from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime
+from streamkm.base.runtime import Runtime, running
 from streamkm.base.settings import Resources
 from streamkm.base.table import Table
 from streamkm.jobs.checkpoints import Checkpoints
 from streamkm.jobs.claim import claims_in, holder_of
-from streamkm.jobs.derived import sources_of
 from streamkm.jobs.draft import read_recipe
 from streamkm.jobs.in_memory import InMemory
 from streamkm.jobs.run import Run, load
-from streamkm.jobs.runtime import running
 from streamkm.storage.containers import Container, is_ours, open_container
 from streamkm.storage.opening import open_input
+from streamkm.storage.schema import StoreAttributes
 from streamkm.storage.suffixes import PARTIAL_SUFFIX, is_workplace
 from streamkm.storage.writing.journal import chunks_saved
 
@@ -58,8 +57,7 @@ def _describe_ours(path: Path, reading: Reading) -> Description | None:
     if reading.given() or not is_ours(path):
         return None
     container = open_container(path)
-    is_run = container.attributes.get("kind") == "run"
-    found = _describe_run(load(path)) if is_run else _describe_store(container)
+    found = _describe_run(load(path)) if container.is_run else _describe_store(container)
     return found | ({"unfinished": unfinished} if unfinished else {})
 
 
@@ -91,28 +89,28 @@ def _describe_rows(shape: tuple[int, ...], dtype: np.dtype) -> Description:
 
 
 def _describe_store(store: Container) -> Description:
-    rows, found = store.array("rows"), store.attributes
+    rows, found = store.array("rows"), StoreAttributes.parse(store.attributes)
     return {
         "kind": "store",
         "name": str(store.path),
         **_describe_rows(rows.shape, rows.dtype),
         "has_ids": "ids" in store.names,
-        "column_names": found.get("column_names", []),
-        "missing_cells": found.get("missing_cells"),
-        "incomplete_rows": found.get("survey", {}).get("incomplete"),
-        "source": [os.path.normpath(store.path.parent / path) for path in found.get("source", ())],
-        "read_as": found.get("facts"),
+        "column_names": found.column_names or [],
+        "missing_cells": found.missing_cells,
+        "incomplete_rows": found.survey and found.survey["incomplete"],
+        "source": [os.path.normpath(store.path.parent / path) for path in found.source or ()],
+        "read_as": found.facts,
     }
 
 
 def _describe_run(run: Run) -> Description:
-    figures, found = run.summary(), run.output.attributes
+    figures, found = run.summary(), run.attributes
     low, middle, high = np.quantile(run.sizes, [0, 0.5, 1], method="lower").tolist()
     empty = int((run.sizes == 0).sum())
     return {
         "kind": "run",
         "name": figures.pop("output"),
-        "job": "predict" if found.get("predicted") else "cluster",
+        "job": "predict" if found.predicted else "cluster",
         **{
             name: value
             for name, value in figures.items()
@@ -121,8 +119,8 @@ def _describe_run(run: Run) -> Description:
         "sizes": {"smallest": low, "median": middle, "largest": high, "empty": empty},
         "settings": run.settings,
         "arrays": sorted(run.output.names),
-        "column_names": found.get("column_names", []),
-        "source": [os.path.relpath(path) for path in sources_of(run)],
+        "column_names": found.column_names or [],
+        "source": [os.path.relpath(path) for path in run.sources()],
     }
 
 

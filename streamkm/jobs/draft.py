@@ -21,6 +21,7 @@ from streamkm.storage.containers import (
     open_container,
 )
 from streamkm.storage.durable import remove, sync_folder, write_atomically
+from streamkm.storage.schema import Attributes
 from streamkm.storage.suffixes import PARTIAL_SUFFIX
 
 RECIPE = "recipe.json"
@@ -120,7 +121,7 @@ class Draft(Workplace):
         replaces = self._force or (resumes and (self.folder / REPLACING).exists())
         finished = None
         if self.output.exists() and not replaces:
-            finished = open_container(self.output).attributes["recipe"]
+            finished = Attributes.parse(open_container(self.output).attributes).recipe or {}
             # Version 0.1.0 left no mark, and its recipes have no "content".
             unmarked = resumes and "content" not in (unfinished or ())
             if differences(finished, recipe) and (self._disposable or unmarked):

@@ -47,7 +47,7 @@ class Fitting:
         return self.latest
 
     def iterate(self, data: Dataset, start: Checkpoint, settings: Settings) -> Outcome:
-        rule = Rule(settings.max_iter, settings.tol, settings.spherical)
+        rule = Rule(settings.max_iter, settings.tol)
         data.begin("iterating")
         with self._job.saving_with(self._save) as pacer:
             for step in iterate(data, start.state, rule):

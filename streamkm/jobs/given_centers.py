@@ -1,5 +1,6 @@
 """Starting centers from the user: an array, a file, or another run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from streamkm.base.settings import INITIALIZERS
 from streamkm.base.table import Table
 from streamkm.data.survey import LARGEST
 from streamkm.jobs.job import Job
-from streamkm.jobs.matching import as_exported, mismatch, names_agree, to_match
+from streamkm.jobs.matching import as_exported, distinct, mismatch, names_agree, to_match
 from streamkm.jobs.run import Run, load
 from streamkm.storage.containers import is_ours, open_container
 
@@ -44,18 +45,20 @@ class GivenCenters:
 
 def open_centers(job: Job, init: Any, table: Table, ks: list[int]) -> GivenCenters:
     width, wanted = table.shape[1], table.column_names
+    names: Sequence[str] | None
     if run := _run_in(init):
-        given, names = job.open(run.centers), run.output.attributes.get("column_names")
+        given, names = job.open(run.centers), run.attributes.column_names
     else:
         given = job.open(init, to_match(Reading(), width, wanted))
         names = given.column_names
     order: list[int] | slice = slice(None)
     if wanted and names and [*names] != [*wanted]:
         own, found = as_exported(wanted), as_exported(names)
+        unnamed = not run and found == distinct([""] * width)  # As `export` writes no names.
         if len(set(names)) == len(names) and sorted(own) == sorted(found):
             places = {name: at for at, name in enumerate(found)}
             order = [places[name] for name in own]
-        elif not names_agree(wanted, names):
+        elif not (names_agree(wanted, names) or (unnamed and {*own}.isdisjoint(found))):
             raise mismatch("--init", names, table.name, wanted, "or give centers without names")
     if [given.shape] != [(k, width) for k in ks]:
         raise StreamkmError(
@@ -79,8 +82,7 @@ def _run_in(init: Any) -> Run | None:
         raise StreamkmError(
             f"--init must be one of {', '.join(INITIALIZERS)} or a file, not {str(init)!r}."
         )
-    is_run = is_ours(path) and open_container(path).attributes["kind"] == "run"
-    return load(path) if is_run else None
+    return load(path) if is_ours(path) and open_container(path).is_run else None
 
 
 def _scaling_flags(run: Run) -> str:

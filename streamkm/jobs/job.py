@@ -5,36 +5,35 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime
+from streamkm.base.runtime import Runtime, running
+from streamkm.base.scratch import ScratchSpace
 from streamkm.base.settings import Resources, Saving
 from streamkm.base.sizes import MIB
 from streamkm.base.table import Table
-from streamkm.data.scratch import ScratchSpace
 from streamkm.jobs.agreement import check_same, check_same_paths, sample_of
 from streamkm.jobs.draft import Draft, check_apart
 from streamkm.jobs.in_memory import InMemory
 from streamkm.jobs.pacing import Pacer, pacing
 from streamkm.jobs.recipe import Recipe
-from streamkm.jobs.runtime import running
 from streamkm.jobs.workplace import Filling, Workplace
 from streamkm.kernels.compiler import announcing
+from streamkm.storage.columns import notices
 from streamkm.storage.opening import input_paths, named_paths, open_input
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-WHOLLY_COMPARED = 256 * MIB  # Larger files are told apart by their size, their time and a sample.
+WHOLLY_COMPARED, SAMPLED = 256 * MIB, 4 * MIB  # Of larger input, only a sample is compared.
 
 
 @dataclass(frozen=True)
 class Job:
     runtime: Runtime
     workplace: Workplace
-    scratch: ScratchSpace
     saving: Saving
 
     def open(self, data: Any, reading: Reading | None = None) -> Table:
@@ -45,7 +44,7 @@ class Job:
         table = open_input(data, reading or Reading(), self.runtime, self.workplace.spool)
         if comm.rank == 0:
             watch.add(table.files())
-        self.check_same("values", lambda: sample_of(table, read_rows=not paths))
+        self.check_same("values", lambda: sample_of(table, in_files=bool(paths)))
         return table
 
     def check_same(self, what: str, describe: Callable[[], Any]) -> None:
@@ -56,17 +55,18 @@ class Job:
 
         def content() -> Recipe:
             names = zlib.crc32(json.dumps(table.column_names).encode())
-            found = {"bytes or ids": table.content(WHOLLY_COMPARED), "column names": names}
-            return found | {"weights": weights and weights.content(WHOLLY_COMPARED)}
+            found = {"bytes or ids": _content(table), "column names": names}
+            return found | {"weights": weights and _content(weights)}
 
-        return {"input": table.identity(), "content": self.runtime.comm.once(content)}
+        first = self.runtime.comm.once(content)
+        self.workplace.watch.content_is_same = lambda: content() == first
+        return {"input": table.identity(), "content": first}
 
     def open_rows(self, data: Any, reading: Reading) -> Table:
         """The main input, with a word on what is left out of it."""
         table = self.open(data, reading)
-        for fact in ("ids", "set aside", "passed over"):
-            if fact in table.facts:
-                self.runtime.progress.say(f"{fact.capitalize()}: {table.facts[fact]}.")
+        for notice in notices(table.facts):
+            self.runtime.progress.say(notice)
         return table
 
     @contextmanager
@@ -97,19 +97,22 @@ class Job:
     def provenance(
         self, data: Any, reading: Reading, table: Table, recipe: Callable[[], Recipe]
     ) -> dict[str, Any]:
-        """The attributes that say what an output was made from."""
-        found: dict[str, Any] = (
-            {"column_names": list(table.column_names)} if table.column_names else {}
-        )
-        found["reading"] = reading.given()
-        if not self.workplace.output:
-            return found
-        return {**found, "recipe": recipe(), "source": self.paths_of(data)}
+        """The fields of `Attributes`, which say what an output was made from."""
+        names = list(table.column_names) if table.column_names else None
+        found: dict[str, Any] = {"column_names": names, "reading": reading.given()}
+        if self.workplace.output:
+            found |= {"recipe": recipe(), "source": self.paths_of(data)}
+        return found
 
     def paths_of(self, data: Any) -> list[str]:
         """From the output's folder, so that they still hold when the two have moved together."""
         folder = (self.workplace.output or Path()).parent.resolve()
         return [os.path.relpath(path.resolve(), folder) for path in input_paths(data)]
+
+
+def _content(table: Table) -> Any:
+    size = sum(file.stat().st_size for file in table.files())
+    return table.content(1 if size <= WHOLLY_COMPARED else SAMPLED / size)
 
 
 @contextmanager
@@ -136,9 +139,9 @@ def working(
                 workplace.open()
             # Leaving this block stops all ranks, so that none writes while the folder is cleared.
             with runtime.comm.together():
-                scratch = ScratchSpace(runtime.memory, runtime.scratch or workplace.folder)
+                scratch = ScratchSpace(runtime.memory, runtime.scratch_folder or workplace.folder)
                 try:
-                    yield Job(runtime, workplace, scratch, saving)
+                    yield Job(replace(runtime, scratch=scratch), workplace, saving)
                 except Exception:
                     workplace.check_input()  # A changed input is the cause of any other failure.
                     raise

@@ -7,14 +7,14 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Block, EngineFactory
-from streamkm.base.normalization import Normalization
 from streamkm.base.settings import Predicting
-from streamkm.base.sums import Grid, new_ledger, total
+from streamkm.base.sums import new_ledger, total
 from streamkm.base.table import Table
 from streamkm.data.blocks import PROBE_ROWS, Blocks
 from streamkm.data.dataset import Dataset
 from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import Job
+from streamkm.jobs.model import Model
 from streamkm.jobs.workplace import Filling, copy_ids
 from streamkm.kernels.sums import enter_all
 from streamkm.storage.containers import ArraySpec, chunk_rows_for
@@ -22,14 +22,13 @@ from streamkm.storage.containers import ArraySpec, chunk_rows_for
 
 def write_assignment(job: Job, data: Dataset) -> Filling:
     """The labels that the dataset's last assignment left with its engine."""
-    table, engine = data.blocks.table, data.engine
+    table = data.blocks.table
     writer = job.workplace.writer(_arrays(table, top=1))
 
     def write(rows: slice) -> None:
-        labels, squared = engine.labels[rows], engine.squared[rows]
+        labels, squared = data.labels[rows], data.squared[rows]
         writer.put("labels", data.first + rows.start, labels)
         writer.put("distances", data.first + rows.start, np.sqrt(squared))
-        job.scratch.release(labels, squared)
         job.runtime.progress.advance(len(labels))
         pacer.tick()
 
@@ -45,16 +44,15 @@ class Labeller:
 
     def __init__(
         self,
-        centers: Array,
-        normalization: Normalization,
+        model: Model,
         make_engine: EngineFactory,
         predicting: Predicting,
         weights: Table | None = None,
     ) -> None:
-        self._centers, self._normalization, self._make_engine = centers, normalization, make_engine
+        self._model, self._make_engine = model, make_engine
         self._predicting, self._weights = predicting, weights
         self._adding = Lock()
-        self._ledger, self.sizes = new_ledger(), np.zeros(len(centers), np.int64)
+        self._ledger, self.sizes = new_ledger(), np.zeros(len(model.centers), np.int64)
 
     @property
     def inertia(self) -> float:
@@ -72,13 +70,10 @@ class Labeller:
         return writer
 
     def _label(self, job: Job, table: Table, rows: range, writer: Filling) -> None:
-        centers, top = self._centers, self._predicting.top
-        blocks = Blocks(
-            table, rows, job.runtime, job.scratch, len(centers), revisited=False, top=top
-        )
-        blocks.normalization = self._normalization
+        centers, top = self._model.centers, self._predicting.top
+        blocks = Blocks(table, rows, job.runtime, len(centers), top=top, revisited=False)
         probe = centers[:: -(-len(centers) // PROBE_ROWS)]
-        nearest = self._make_engine(blocks, Grid((0,)), probe).ranker(centers, top)
+        nearest = self._make_engine(blocks, self._model.normalization, probe).ranker(centers, top)
 
         def label(block: Block) -> None:
             start = rows.start + block.rows.start

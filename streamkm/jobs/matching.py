@@ -8,7 +8,7 @@ from streamkm.base.options import option
 from streamkm.base.reading import Choice, Reading, pick_columns
 from streamkm.base.table import Table
 from streamkm.base.wording import counted, listed
-from streamkm.jobs.run import Run
+from streamkm.jobs.model import Model
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,16 @@ def to_match(reading: Reading, width: int, names: Sequence[str] | None) -> Readi
     return ReadingToMatch(**asdict(reading), width=width, names=tuple(names or ()))
 
 
-def reading_for(model: Run, reading: Reading) -> Reading:
+def reading_for(model: Model, reading: Reading) -> Reading:
     """The user's way to read rows, which picks the run's columns unless it names others."""
-    found = model.output.attributes
-    matching = to_match(reading, model.centers.shape[1], found.get("column_names"))
-    numbers = None if matching.names else found.get("reading", {}).get("columns")
+    matching = to_match(reading, model.centers.shape[1], model.attributes.column_names)
+    numbers = None if matching.names else model.attributes.reading.get("columns")
     return replace(matching, numbers=numbers)
 
 
-def check_columns(model: Run, table: Table, reading: Reading) -> None:
+def check_columns(model: Model, table: Table, reading: Reading) -> None:
     """Names may differ from the run's only if the user has listed them, as stand-ins."""
-    fitted, given = model.output.attributes.get("column_names"), table.column_names
+    fitted, given = model.attributes.column_names, table.column_names
     if fitted and given and not names_agree(fitted, given):
         known, pairs = set(fitted), zip(fitted, given, strict=False)
         moved = any(name != own and name in known for own, name in pairs)
@@ -77,13 +76,14 @@ def check_columns(model: Run, table: Table, reading: Reading) -> None:
 
 
 def names_agree(wanted: Sequence[str], given: Sequence[str]) -> bool:
-    unnamed = not (_are_names(wanted) and _are_names(given))
-    return unnamed or as_exported(wanted) == as_exported(given)
+    """pandas numbers the columns that have no names. Those go by position, beside other names."""
+    numbered = any([*names] == [*map(str, range(len(names)))] for names in (wanted, given))
+    return as_exported(wanted) == as_exported(given) or (numbered and not {*wanted} & {*given})
 
 
 def as_exported(names: Sequence[str]) -> list[str]:
-    """A form that `export` leaves unchanged: distinct, and with no apostrophe in front."""
-    return distinct([name.lstrip("'") for name in names])
+    """A form that survives `export` and reading back: distinct, and with no padding or guard."""
+    return distinct([name.lstrip("' ").rstrip() for name in names])
 
 
 def mismatch(
@@ -107,8 +107,3 @@ def distinct(names: Sequence[str]) -> list[str]:
             name += f"_{at}"
         found[name] = None
     return list(found)
-
-
-def _are_names(names: Sequence[str]) -> bool:
-    """pandas and `export` number the columns that have none."""
-    return any(name not in ("", str(at), f"x{at}") for at, name in enumerate(names))

@@ -5,7 +5,6 @@ from streamkm.base.runtime import Runtime
 from streamkm.base.sizes import KIB, MIB
 from streamkm.base.table import Table
 from streamkm.base.wording import counted
-from streamkm.jobs.run import Run
 from streamkm.storage.containers import chunk_rows_for
 
 CHUNKS_IN_HAND = 2  # On each thread: the parts of a chunk, and the whole.
@@ -32,12 +31,13 @@ def require_for_store(runtime: Runtime, table: Table, row_bytes: int, moments: i
     runtime.memory.require(_lists(runtime, table, length), moments, table.read_bytes + each_thread)
 
 
-def require_for_report(runtime: Runtime, run: Run) -> None:
-    k, width = run.centers.shape
+def require_for_report(runtime: Runtime, count: int, k: int, width: int) -> None:
     clusters = {
         f"{counted(k, 'cluster')} of {counted(width, 'column')}": k * (32 * width + 12 * KIB)
     }
-    runtime.memory.require(clusters, working=min(run.count, 3000) * width * 32)
+    runtime.memory.require(
+        clusters, working=min(count, 3000, max(2**21 // width, 16 * k)) * width * 24
+    )
 
 
 def _chunks(count: int, row_bytes: int) -> int:

@@ -1,9 +1,7 @@
-"""`predict`: label other rows with a run's centers and its normalization."""
+"""The job that labels an input with a model, in one pass."""
 
-import time
 from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from streamkm.base.errors import StreamkmError
@@ -15,33 +13,28 @@ from streamkm.engines.choice import engine_for
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.labelling import Labeller
 from streamkm.jobs.matching import check_columns, reading_for
+from streamkm.jobs.model import Model
 from streamkm.jobs.needs import require_for_labels
-from streamkm.jobs.recipe import Recipe, as_recipe, digest
-from streamkm.jobs.run import Run, load, model_parts
+from streamkm.jobs.recipe import Recipe, as_recipe
+from streamkm.jobs.workplace import Output
+from streamkm.storage.schema import RunAttributes
 
 
-def predict(
-    run: Run | AnyPath,
+def label_rows(
+    model: Model,
     data: Any,
     output: AnyPath | None = None,
     *,
     comm: Any = None,
     progress: Progress | None = None,
     **options: Any,
-) -> Run:
-    """A run with the centers of `run`, and the labels, distances, sizes and inertia of `data`.
-
-    The options are the flags of `streamkm predict`. With an `output`, the same call again resumes.
-    """
-    started = time.perf_counter()
+) -> Output:
     groups = sort_options(options, Predicting, Reading, Resources, Computing, Saving)
     predicting, reading, resources, computing, saving = groups
-    model = load(run)
     inputs = [data, *filter(None, [model.path])]
     with working(output, inputs, resources, saving, comm, progress) as job:
         make_engine = engine_for(computing, job.runtime.comm)
-        arrays, attributes = model_parts(model.centers, model.normalization)
-        job.check_same("centers", lambda: digest(*arrays.values()) | attributes)
+        job.check_same("centers", model.identity)
         job.check_same("options", lambda: (predicting, reading))
         table = job.open_rows(data, reading_for(model, reading))
         check_columns(model, table, reading)
@@ -51,25 +44,24 @@ def predict(
 
         @cache
         def recipe() -> Recipe:
-            centers = digest(*arrays.values()) | attributes
-            return as_recipe(
-                job="predict", **job.identify(table), run=centers, **asdict(predicting)
-            )
+            given = {"run": model.identity(), **asdict(predicting)}
+            return as_recipe(job="predict", **job.identify(table), **given)
 
-        done = job.workplace.begin(recipe)
-        if done:
+        if done := job.workplace.begin(recipe):
             job.runtime.progress.say(f"{output} is already complete.")
-        else:
-            labeller = Labeller(model.centers, model.normalization, make_engine, predicting)
-            writer = labeller.write(job, table)
-            kept = ("n_iter", "converged", "settings", "candidates")
-            writer.finish(
-                arrays | {"sizes": labeller.sizes, "history": model.history},
-                attributes
-                | {name: model.output.attributes[name] for name in kept}
-                | {"inertia": labeller.inertia, "predicted": True}
-                | job.provenance(data, reading, table, recipe),
-            )
-            done = job.workplace.commit()
-    timings = {"total": time.perf_counter() - started}
-    return Run(done, None if output is None else Path(output), timings=timings).fetched()
+            return done
+        labeller, fitted = Labeller(model, make_engine, predicting), model.attributes
+        writer = labeller.write(job, table)
+        attributes = RunAttributes(
+            **job.provenance(data, reading, table, recipe),
+            unit_length=model.normalization.unit_length,
+            inertia=labeller.inertia,
+            n_iter=fitted.n_iter,
+            converged=fitted.converged,
+            settings=fitted.settings,
+            candidates=fitted.candidates,
+            predicted=True,
+        )
+        arrays = model.arrays() | {"sizes": labeller.sizes, "history": model.history}
+        writer.finish(arrays, attributes.to_json())
+        return job.workplace.commit()

@@ -5,24 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from streamkm.base.arrays import Array
 from streamkm.base.engine import EngineFactory
 from streamkm.base.errors import StreamkmError
 from streamkm.base.random import Dice
 from streamkm.base.reading import Reading
+from streamkm.base.runtime import Runtime
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.settings import INITIALIZERS, PSC_INITIALIZER, Settings, Storing
 from streamkm.base.table import Table
 from streamkm.base.wording import counted
 from streamkm.data.blocks import Blocks
 from streamkm.data.dataset import Dataset, Traits
-from streamkm.data.gathering import ROWS_AT_ONCE, gather_at
 from streamkm.data.loading import normalization_for, read_weights, survey_of
 from streamkm.data.survey import check_survey
-from streamkm.jobs.converting import Copier
+from streamkm.jobs.copying import Copier
 from streamkm.jobs.given_centers import GivenCenters, open_centers
 from streamkm.jobs.job import Job
 from streamkm.kmeans.sampling import evenly
 from streamkm.storage.containers import Writer
+
+SAMPLED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -70,19 +72,22 @@ def load_dataset(
     """All rows, or those that `--sample` asks for. `start` is the initializer's working space."""
     table, runtime = inputs.table, job.runtime
     count, owned = table.shape[0], runtime.comm.share(table.shape[0])
-    weights = read_weights(inputs.weights, table, owned, job.scratch) if inputs.weights else None
-    blocks, sampled = Blocks(table, owned, runtime, job.scratch, k), None
+    weights = None
+    if inputs.weights:
+        weights = read_weights(inputs.weights, table, owned, runtime.scratch)
+    sampled = None
     if settings.sample and settings.sample < count:
         runtime.progress.begin("sampling")
-        sampled = _sample(job, count, settings.sample, Dice.seeded(settings.seed) / "fit", owned)
-        blocks = Blocks.over(blocks.take(sampled), runtime, job.scratch, k)
-        weights = None if weights is None else gather_at(weights, sampled, job.scratch)
+        dice = Dice.seeded(settings.seed) / "fit"
+        sampled, weights = _sample(runtime, count, settings.sample, dice, weights)
+        blocks = Blocks.over(Blocks(table, owned, runtime, k).take(sampled), runtime, k)
         count = settings.sample
     else:
-        blocks.keep(runtime.memory.for_rows(blocks.count, blocks.width, k, 2 * start))
+        keep_bytes = runtime.memory.for_rows(len(owned), table.shape[1], k, 2 * start)
+        blocks = Blocks(table, owned, runtime, k, keep_bytes=keep_bytes)
 
     def row_number(own: int) -> int:
-        return owned.start + (own if sampled is None else int(sampled[own]))
+        return owned.start + (own if sampled is None else int(sampled[own : own + 1][0]))
 
     survey = survey_of(blocks, count, row_number, settings.normalize == "standard", runtime)
     check_survey(survey, table, settings.missing)
@@ -90,17 +95,22 @@ def load_dataset(
         raise StreamkmError(f"k is {k}, and only {count - survey.incomplete} rows are complete.")
     normalization = normalization_for(settings, survey)
     sizes = normalization.magnitudes(survey.smallest, survey.largest, table.dtype, blocks.width)
-    traits = Traits(k, normalization, sizes, make_engine)
-    return Dataset(blocks, runtime, traits, weights, survey.incomplete)
+    traits = Traits(k, normalization, settings.spherical, sizes, make_engine)
+    return Dataset(blocks, traits, weights, survey.incomplete)
 
 
-def _sample(job: Job, count: int, size: int, dice: Dice, owned: range) -> Array:
-    """This rank's sampled rows, counted from its first. They may be more than fit in memory."""
-    indices, found = job.scratch.array(len(owned) * size // count + 4, np.int64), 0
-    step = ROWS_AT_ONCE * count // size
+def _sample(
+    runtime: Runtime, count: int, size: int, dice: Dice, weights: ScratchArray | None
+) -> tuple[ScratchArray, ScratchArray | None]:
+    """This rank's sampled rows, counted from its first, and their weights."""
+    owned, found, step = runtime.comm.share(count), 0, SAMPLED_AT_ONCE * count // size
+    most = len(owned) * size // count + 4
+    indices = runtime.scratch.zeros(most, np.int64)
+    taken = runtime.scratch.zeros(0 if weights is None else most, np.float64)
     for first in range(0, len(owned), step):
         part = evenly(count, size, dice, owned[first : first + step]) - owned.start
         indices[found : found + len(part)] = part
-        job.scratch.release(indices[found : found + len(part)])
+        if weights is not None:
+            taken[found : found + len(part)] = weights[part]
         found += len(part)
-    return indices[:found]
+    return indices.head(found), None if weights is None else taken.head(found)

@@ -10,8 +10,10 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.normalization import Normalization
-from streamkm.jobs.workplace import HeldOutput, Output
+from streamkm.jobs.model import Model
+from streamkm.jobs.workplace import Output
 from streamkm.storage.containers import RUN_COMES_FIRST, open_container
+from streamkm.storage.schema import RunAttributes
 
 FEW_ROWS = 1 << 20
 
@@ -29,20 +31,9 @@ class Run:
         self.output, self.path = output, path
         self.resumed_from = resumed_from  # The iteration that this call went on from.
         self.timings = dict(timings or {})  # Seconds, for each stage of this call.
-        found = output.attributes
-        self.inertia: float = found["inertia"]
-        self.n_iter: int = found["n_iter"]
-        self.converged: bool = found["converged"]
-        self.settings: dict[str, Any] = found["settings"]
-        self.candidates: list[dict[str, Any]] = list(found["candidates"])
-
-    @classmethod
-    def of_centers(cls, centers: Array, normalization: Normalization, names: list[str]) -> Self:
-        """A run with no rows, to predict with. `names` are the columns', if they have any."""
-        arrays, attributes = model_parts(centers, normalization)
-        attributes["column_names"] = names
-        blank = {"inertia": 0.0, "n_iter": 0, "converged": True, "settings": {}, "candidates": []}
-        return cls(HeldOutput(arrays | {"history": np.empty(0)}, attributes | blank))
+        self.attributes = found = RunAttributes.parse(output.attributes)
+        self.inertia, self.n_iter, self.converged = found.inertia, found.n_iter, found.converged
+        self.settings, self.candidates = found.settings, list(found.candidates)
 
     @cached_property
     def labels(self) -> Array:
@@ -87,11 +78,15 @@ class Run:
     @cached_property
     def normalization(self) -> Normalization:
         columns = (self._read("mean"), self._read("scale")) if self._has("mean") else (None, None)
-        return Normalization(self.output.attributes["unit_length"], *columns)
+        return Normalization(self.attributes.unit_length, *columns)
 
     @cached_property
     def count(self) -> int:
         return self.output.shape("labels")[0]
+
+    @property
+    def model(self) -> Model:
+        return Model(self.centers, self.normalization, self.attributes, self.history, self.path)
 
     def fetched(self) -> Self:
         """Read now what is small, so that it outlives a file that is replaced or removed."""
@@ -102,9 +97,18 @@ class Run:
 
     def predict(self, data: Any, **options: Any) -> Array:
         """The label of each row of `data`. For distances too, call `streamkm.predict`."""
-        from streamkm.jobs.predicting import predict
+        from streamkm.jobs.predicting import label_rows  # Late: `info` and `export` need no numba.
 
-        return predict(self, data, **options).labels
+        return np.require(label_rows(self.model, data, **options).read("labels"), requirements="W")
+
+    def sources(self) -> list[Path]:
+        """Where the input was, if it came from files."""
+        return self._resolved(self.attributes.source)
+
+    def files(self) -> list[Path]:
+        """The run's own, and those of its input and its weights."""
+        weights = self._resolved(self.attributes.weights_source)
+        return [*filter(None, [self.path]), *self.sources(), *weights]
 
     def summary(self) -> dict[str, Any]:
         """The figures, as JSON."""
@@ -133,6 +137,10 @@ class Run:
         shown = ("rows", "k", "inertia", "n_iter", "converged")
         return f"Run({', '.join(f'{n}={v!r}' for n, v in self.summary().items() if n in shown)})"
 
+    def _resolved(self, paths: list[str] | None) -> list[Path]:
+        folder = self.path.resolve().parent if self.path else Path()
+        return [(folder / path).resolve() for path in paths or ()]
+
     def _has(self, name: str) -> bool:
         return name in self.output.names
 
@@ -145,16 +153,6 @@ def load(run: Any) -> Run:
     if isinstance(run, Run):
         return run
     container = open_container(Path(run))
-    if container.attributes.get("kind") != "run":
+    if not container.is_run:
         raise StreamkmError(f"{run} is a store, not a run. {RUN_COMES_FIRST}")
     return Run(container, Path(run))
-
-
-def model_parts(
-    centers: Array, normalization: Normalization
-) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The arrays and attributes of a run that `predict` needs."""
-    arrays = {"centers": centers}
-    if normalization.mean is not None and normalization.scale is not None:
-        arrays |= {"mean": normalization.mean, "scale": normalization.scale}
-    return arrays, {"kind": "run", "unit_length": normalization.unit_length}

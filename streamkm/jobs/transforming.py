@@ -11,7 +11,7 @@ from streamkm.base.settings import Cleaning, Resources, Saving
 from streamkm.data.survey import check_magnitude, incomplete_row
 from streamkm.jobs.job import working
 from streamkm.jobs.matching import check_columns, reading_for
-from streamkm.jobs.run import Run
+from streamkm.jobs.model import Model
 
 VALUES_AT_ONCE = 1 << 17
 LEAST_ROWS = 128  # With fewer, a matrix product waits for the centers to load.
@@ -19,7 +19,7 @@ CANCELLED = 1e-4  # A squared distance below this share of the row's squared len
 
 
 def transform(
-    model: Run,
+    model: Model,
     data: Any,
     dtype: Any,
     *,

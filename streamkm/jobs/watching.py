@@ -1,7 +1,7 @@
 """Noticing that an input was rewritten while a job read it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from streamkm.base.errors import StreamkmError
@@ -13,7 +13,8 @@ class InputChanged(StreamkmError):
 
 class InputWatch:
     def __init__(self) -> None:
-        self._states: dict[str, int | None] = {}
+        self._states: dict[str, tuple[int, int]] = {}
+        self.content_is_same: Callable[[], bool] = lambda: False  # If there is a way to tell.
 
     def add(self, files: Iterable[Path]) -> None:
         for file in map(str, files):
@@ -21,17 +22,21 @@ class InputWatch:
                 self._states[file] = _state(file)
 
     def check(self) -> None:
-        for file, state in self._states.items():
-            if _state(file) != state:
+        now = {file: _state(file) for file in self._states}
+        if touched := [file for file, state in self._states.items() if now[file] != state]:
+            # A time of writing can be set back, and that of a change moves with any `chmod`.
+            written = [file for file in touched if now[file][0] != self._states[file][0]]
+            if written or not self.content_is_same():
                 raise InputChanged(
-                    f"{file} has changed while this job was reading it. Run the job again."
+                    f"{(written or touched)[0]} has changed while this job was reading it. "
+                    "Run the job again."
                 )
+            self._states = now
 
 
-def _state(file: str) -> int | None:
-    """Unlike the time of the last write, that of the last change cannot be set back."""
+def _state(file: str) -> tuple[int, int]:
     try:
         stat = os.stat(file)  # noqa: PTH116
     except FileNotFoundError:
-        return None
-    return hash((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        return 0, 0
+    return hash((stat.st_ino, stat.st_size, stat.st_mtime_ns)), stat.st_ctime_ns

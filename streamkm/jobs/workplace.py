@@ -73,14 +73,14 @@ class Workplace(ABC):
 
     def spool(self) -> Path:
         """Room for copies of text, which are of no use to a later attempt. All ranks can see it."""
-        comm, scratch = self.runtime.comm, self.runtime.scratch
+        comm, scratch = self.runtime.comm, self.runtime.scratch_folder
         if self.folder and not (scratch and comm.node_size == comm.size):
             return self.subfolder(SPOOL)  # Other nodes may not see this one's scratch folder.
         return self.temporary()
 
     def temporary(self) -> Path:
         """A folder that lasts until `close`, or after a kill until the next job makes one."""
-        parent = self.runtime.scratch or Path(tempfile.gettempdir())
+        parent = self.runtime.scratch_folder or Path(tempfile.gettempdir())
 
         def create() -> Path:
             with naming(parent, "write in"):

@@ -1,20 +1,20 @@
 """Escaping local minima: add centers where the error is largest, then drop the least useful.
 
-Fritzke, "Breathing K-Means", 2020. It works on rows that one rank holds.
+Fritzke, "Breathing K-Means", 2020.
 """
 
 import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.random import Dice
-from streamkm.data.dataset import Dataset
+from streamkm.data.local_dataset import LocalDataset
 from streamkm.kmeans.lloyd import Rule, settle
 
 PATIENCE = 20  # Breaths in a row that bring nothing.
 BREATH_COST = 8  # In assignments, beside the iterations: some passes cannot use bounds.
 
 
-def breathe(sample: Dataset, centers: Array, rule: Rule, effort: int, dice: Dice) -> Array:
+def breathe(sample: LocalDataset, centers: Array, rule: Rule, effort: int, dice: Dice) -> Array:
     """The best centers that are found in about `effort` assignments."""
     best = settle(sample, centers, rule)
     k, spent, failures = len(centers), best.state.iteration, 0
@@ -33,10 +33,10 @@ def breathe(sample: Dataset, centers: Array, rule: Rule, effort: int, dice: Dice
     return best.state.centers
 
 
-def _split(sample: Dataset, centers: Array, count: int, noise: float, dice: Dice) -> Array:
+def _split(sample: LocalDataset, centers: Array, count: int, noise: float, dice: Dice) -> Array:
     """The centers, and a second one in each of the `count` clusters with the most error."""
     sample.assign(centers, measure=True)
-    labels, errors = sample.engine.labels, sample.engine.squared * sample.own_weights()
+    labels, errors = sample.labels[:], sample.squared[:] * sample.all_weights()
     luck = 1 - noise * (dice / "clusters").uniform(len(centers))
     worst = np.argsort(-np.bincount(labels, errors, len(centers)) * luck, kind="stable")[:count]
 
@@ -49,10 +49,10 @@ def _split(sample: Dataset, centers: Array, count: int, noise: float, dice: Dice
     return np.concatenate([centers, centers[worst] + 0.01 * towards])
 
 
-def _thin(sample: Dataset, centers: Array, k: int) -> Array:
+def _thin(sample: LocalDataset, centers: Array, k: int) -> Array:
     """The k centers that are left when those are dropped whose rows would lose the least."""
     labels, squared = sample.nearest(centers, 2)
-    losses = (squared[:, 1] - squared[:, 0]) * sample.own_weights()
+    losses = (squared[:, 1] - squared[:, 0]) * sample.all_weights()
     usefulness = np.bincount(labels[:, 0], losses, len(centers))
     neighbours = sample.of_points(centers).nearest(centers, 2)[0][:, 1].tolist()
     dropped: list[int] = []

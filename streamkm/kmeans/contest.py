@@ -8,7 +8,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.random import Dice
 from streamkm.base.settings import Settings
-from streamkm.data.dataset import Dataset
+from streamkm.data.local_dataset import LocalDataset
 from streamkm.kmeans.lloyd import Rule, settle
 from streamkm.kmeans.sampling import evenly
 from streamkm.kmeans.silhouette import silhouettes
@@ -18,13 +18,13 @@ PROBES = 1024
 
 
 def contest(
-    sample: Dataset,
+    sample: LocalDataset,
     ks: Sequence[int],
     settings: Settings,
-    start_on: Callable[[Dataset, int, int], Array],
+    start_on: Callable[[LocalDataset, int, int], Array],
 ) -> Start:
     """For each k, the start that ends with the least loss; among those, the best silhouette."""
-    rule = Rule(Settings.max_iter, Settings.tol, settings.spherical)  # Not the run's own.
+    rule = Rule(Settings.max_iter, Settings.tol)  # Not the run's own.
     judges = _judges(sample, max(ks), Dice.seeded(settings.seed) / "judges")
     table, winner = [], None
     for k in ks:
@@ -39,17 +39,17 @@ def contest(
     return Start(centers, candidates=tuple({**row, "chosen": row is winner} for row in table))
 
 
-def _judges(sample: Dataset, k: int, dice: Dice) -> Array:
+def _judges(sample: LocalDataset, k: int, dice: Dice) -> Array:
     """The rows that silhouettes are taken among, drawn by weight."""
     count = min(max(4096, 16 * k), sample.count)
-    if not sample.blocks.weighted:
+    if not sample.weighted:
         return evenly(sample.count, count, dice)
-    running = np.cumsum(sample.own_weights())
+    running = np.cumsum(sample.all_weights())
     marks = (np.arange(count) + dice.uniform(count)) * (running[-1] / count)
     return np.searchsorted(running, marks).clip(max=sample.count - 1)
 
 
-def _silhouette(sample: Dataset, judges: Array, centers: Array) -> float:
+def _silhouette(sample: LocalDataset, judges: Array, centers: Array) -> float:
     labels = sample.nearest(centers, 1)[0][judges, 0]
     probes = np.arange(0, len(judges), -(-len(judges) // PROBES))
     scores = silhouettes(lambda at: sample.rows_at(judges[at]), labels, probes)

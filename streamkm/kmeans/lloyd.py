@@ -20,7 +20,6 @@ STRIDE = 0.1  # A run does not stop just before an update that cuts the loss by 
 class Rule:
     max_iter: int
     tol: float
-    spherical: bool = False
 
 
 def iterate(data: Dataset, state: State, rule: Rule) -> Iterator[State | Outcome]:
@@ -33,7 +32,7 @@ def iterate(data: Dataset, state: State, rule: Rule) -> Iterator[State | Outcome
         if has_empty(tally) and not measured:
             tally, measured = data.assign(state.centers, measure=True), True
         sizes, last = tally.counts.copy(), state.history[-1]
-        step = update(data, state.centers, tally, rule.spherical)
+        step = update(data, state.centers, tally)
         converged = _has_converged(state, step, rule.tol)
         if converged or state.iteration >= rule.max_iter:
             inertia = (tally if measured else data.assign(state.centers, measure=True)).loss

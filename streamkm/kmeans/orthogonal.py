@@ -10,6 +10,7 @@ import numpy as np
 from streamkm.base.arrays import Array
 from streamkm.base.engine import Block
 from streamkm.base.random import Dice
+from streamkm.base.scratch import ScratchArray
 from streamkm.data.dataset import Dataset
 from streamkm.kmeans.sampling import random_rows
 
@@ -40,19 +41,17 @@ def orthogonal(data: Dataset, centers: Array, k: int, dice: Dice) -> Iterator[Ar
         yield centers
 
 
-def _least_aligned(data: Dataset, centers: Array, scores: Array) -> Array | None:
+def _least_aligned(data: Dataset, centers: Array, scores: ScratchArray) -> Array | None:
     """Add the alignments with `centers` to the scores, and return the row with the least."""
     engine = data.engine
 
     def align(block: Block) -> tuple[float, int]:
         own = scores[block.rows]
         engine.align(block, centers, own)
-        if data.blocks.weighted:
+        if data.weighted:
             own[data.weights_of(block.rows) == 0] = np.inf
         best = int(own.argmin())
-        found = float(own[best]), data.first + block.rows.start + best
-        data.blocks.scratch.release(own)
-        return found
+        return float(own[best]), data.first + block.rows.start + best
 
     score, row = data.least(data.map(align))
     return data.rows_at(np.array([row])) if score < np.inf else None

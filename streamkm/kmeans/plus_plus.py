@@ -1,4 +1,4 @@
-"""Greedy k-means++ (Arthur and Vassilvitskii 2007), on rows that one rank holds."""
+"""Greedy k-means++ (Arthur and Vassilvitskii 2007)."""
 
 import math
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from streamkm.base.arrays import Array
 from streamkm.base.random import Dice
-from streamkm.data.dataset import Dataset
+from streamkm.data.local_dataset import LocalDataset
 
 
-def plus_plus(sample: Dataset, k: int, dice: Dice) -> Array:
+def plus_plus(sample: LocalDataset, k: int, dice: Dice) -> Array:
     """Each next center is the best of a few rows, drawn by their share of the loss."""
     trials = 2 + int(math.log(k))
     luck = dice.uniform(k * trials).reshape(k, trials)
-    weights = sample.own_weights()
+    weights = sample.all_weights()
     centers = [sample.rows_at(_draw(weights, luck[0, :1]))[0]]
     closest = sample.nearest(centers[0][None], 1)[1][:, 0]
     for draws in luck[1:]:

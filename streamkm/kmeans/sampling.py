@@ -1,6 +1,7 @@
 """Samples that stand in for all rows. Their sizes depend on the data alone, never on resources."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from streamkm.base.engine import Block
 from streamkm.base.errors import weightless
 from streamkm.base.random import Dice
 from streamkm.data.dataset import Dataset
+
+D = TypeVar("D", bound=Dataset)
 
 
 def evenly(count: int, size: int, dice: Dice, within: range | None = None) -> Array:
@@ -48,7 +51,7 @@ def usable_weights(data: Dataset) -> Callable[[slice], Array]:
     """Each row's weight, or zero if it is incomplete."""
     if not data.incomplete:
         return data.weights_of
-    complete = data.blocks.scratch.array(data.blocks.count, np.bool_)
+    complete = data.new_per_row(np.bool_)
 
     def mark(block: Block) -> None:
         complete[block.rows] = np.isfinite(block.stored).all(axis=1)
@@ -65,19 +68,17 @@ def random_rows(data: Dataset, count: int, dice: Dice) -> Array:
     return np.resize(by_priority(data, count, dice, usable_weights(data))[0], count)
 
 
-def fair_sample(data: Dataset, size: int, dice: Dice) -> Dataset:
+def fair_sample(data: D, size: int, dice: Dice) -> D:
     """About what drawing `size` rows by weight gives; all usable rows if there are no more."""
     if data.is_plain:
         return data if size >= data.count else data.subset(evenly(data.count, size, dice))
     indices, certain = by_priority(data, size, dice, usable_weights(data))
     indices = np.sort(indices)
-    weighted = data.blocks.weighted
-    return data.subset(indices, np.maximum(data.weights_at(indices), certain) if weighted else None)
+    weights = np.maximum(data.weights_at(indices), certain) if data.weighted else None
+    return data.subset(indices, weights)
 
 
-def far_reaching_sample(
-    data: Dataset, size: int, landmarks: Array, typical: float, dice: Dice
-) -> Dataset:
+def far_reaching_sample(data: D, size: int, landmarks: Array, typical: float, dice: Dice) -> D:
     """A weighted sample that favours rows far from the landmarks, so small distant groups survive.
 
     Half of a row's chance comes from its distance (Bachem, Lucic and Krause, "Scalable k-Means
@@ -87,9 +88,7 @@ def far_reaching_sample(
     squared, typical = data.distances_to(landmarks), typical or 1e-200
 
     def importance(rows: slice) -> Array:
-        values = data.weights_of(rows) * (squared[rows] + typical)
-        data.blocks.scratch.release(squared[rows])
-        return values
+        return data.weights_of(rows) * (squared[rows] + typical)
 
     indices, certain = by_priority(data, size, dice, importance)
     indices = np.sort(indices)

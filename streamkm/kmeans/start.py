@@ -9,6 +9,7 @@ from streamkm.base.memory_plan import for_centers
 from streamkm.base.random import Dice
 from streamkm.base.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
+from streamkm.data.local_dataset import LocalDataset, gather_and_run
 from streamkm.kmeans.contest import PROBES, contest
 from streamkm.kmeans.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.plus_plus import plus_plus
@@ -26,12 +27,12 @@ def initialize(
         yield from _one_start(data, ks[0], settings, dice, so_far)
         return
 
-    def start_on(sample: Dataset, k: int, number: int) -> Array:
+    def start_on(sample: LocalDataset, k: int, number: int) -> Array:
         return [*_one_start(sample, k, settings, dice / number, None)][-1].centers
 
     sample = search_sample(data, max(ks), dice / "sample")
     data.begin("comparing candidates", passes=None)
-    yield sample.alone(partial(contest, ks=ks, settings=settings, start_on=start_on))
+    yield gather_and_run(sample, partial(contest, ks=ks, settings=settings, start_on=start_on))
 
 
 def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings) -> int:
@@ -42,8 +43,8 @@ def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings)
     size, trials = sample_size(count, width, k), 2 + int(math.log(k))
     sampled = size if count > 2 * size else count
     steps = [0]
-    if init == "auto":  # Breathing holds more centers, and a second set of their sums.
-        steps.append(96 * sampled + sum(for_centers((k + LANDMARKS) // 2, width).values()))
+    if init == "auto":  # Breathing holds more centers.
+        steps.append(96 * sampled + sum(for_centers(k // 8 + LANDMARKS // 2, width).values()))
     if init == "k-means++":
         steps.append((64 + 40 * trials) * min(count, max(64 * k, 1 << 15)))
     if compares:
@@ -57,12 +58,11 @@ def _one_start(
     if settings.init == "auto":
         sample = search_sample(data, k, dice / "sample")
         data.begin("searching on a sample", passes=None)
-        spherical = settings.spherical
-        yield Start(sample.alone(lambda rows: search(rows, data.count, k, spherical, dice)))
+        yield Start(gather_and_run(sample, lambda rows: search(rows, data.count, k, dice)))
     elif settings.init == "k-means++":
         sample = fair_sample(data, max(64 * k, 1 << 15), dice / "sample")
         data.begin("k-means++ on a sample", passes=None)
-        yield Start(sample.alone(partial(plus_plus, k=k, dice=dice)))
+        yield Start(gather_and_run(sample, partial(plus_plus, k=k, dice=dice)))
     elif settings.init == "random":
         yield Start(data.rows_at(random_rows(data, k, dice)))
     else:

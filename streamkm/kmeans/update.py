@@ -22,13 +22,13 @@ class Update:
     refilled: bool
 
 
-def update(data: Dataset, centers: Array, tally: Tally, spherical: bool) -> Update:
+def update(data: Dataset, centers: Array, tally: Tally) -> Update:
     """If a cluster is empty, this needs the distances, so the assignment must have measured."""
     means, masses, shifts = _means(data, tally, centers)
     moved, refilled = means, False
     if not masses.all():
         moved, refilled = _refill(data, tally, means, np.flatnonzero(masses == 0))
-    if spherical:
+    if data.traits.spherical:
         moved = to_unit_length(moved)
     # A cluster's loss is its loss about the mean, plus its weight × ‖center − mean‖².
     if moved is not means:
@@ -51,8 +51,7 @@ def _means(data: Dataset, tally: Tally, centers: Array) -> tuple[Array, Array, A
         take_means(*sums, wide := padded(centers[part]), masses[part], shifts[part])
         means[part] = wide[:, : data.width]
 
-    step = -(-max(VALUES_A_THREAD, centers.size // data.blocks.threads) // data.width)
-    data.runtime.workers.map(take, [slice(at, at + step) for at in range(0, len(centers), step)])
+    data.in_parallel(take, len(centers), least=-(-VALUES_A_THREAD // data.width))
     return means, masses, shifts
 
 
@@ -60,9 +59,7 @@ def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Ar
     """Give each empty cluster one of the distinct rows that add most to the loss."""
 
     def losses(rows: slice) -> Array:
-        squared = data.engine.squared[rows]
-        scores = squared * data.weights_of(rows)
-        data.blocks.scratch.release(squared)
+        scores = data.squared[rows] * data.weights_of(rows)
         return np.where(scores > 0, scores, -np.inf)
 
     far, _ = data.largest(len(empty), losses)
@@ -72,7 +69,7 @@ def _refill(data: Dataset, tally: Tally, means: Array, empty: Array) -> tuple[Ar
     if len(np.unique(row_hashes(rows))) < len(rows):  # Equal rows would make equal centers.
         far = data.largest_distinct(len(empty), losses)
         rows = data.rows_at(far)
-    tally.add(data.values_at(far, data.engine.labels), rows, data.weights_at(far), sign=-1)
+    tally.add(data.values_at(far, data.labels), rows, data.weights_at(far), sign=-1)
     moved, _, _ = _means(data, tally, means)
     moved[empty[: len(rows)]] = rows
     return moved, True

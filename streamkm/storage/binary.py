@@ -42,7 +42,7 @@ class BinaryTable(Table):
         self.shape = (stored.shape[0], stored.shape[-1] if len(stored.shape) == 2 else 1)
         self.cuts = range(0, stored.shape[0], stored.piece_rows)
         self.read_bytes = stored.read_bytes
-        self.facts = {**facts, **self._packing.facts()}
+        self.facts = {**facts, **self._packing.identity()}
 
     def name_rows(self, ids: Stored) -> None:
         self._ids, self.id_width = ids, ids.dtype.itemsize
@@ -80,16 +80,16 @@ class BinaryTable(Table):
     def files(self) -> list[Path]:
         return self._files()
 
-    def content(self, limit: int) -> Any:
+    def content(self, share: float) -> Any:
         if isinstance(self._stored, Verified):  # Its checksums are in the identity already.
             return crc32c(self._ids.checksums) if isinstance(self._ids, Verified) else None
-        return stamp_content(self._ids) if self._ids else stamp_bytes(self.files(), limit)
+        return stamp_content(self._ids) if self._ids else stamp_bytes(self.files(), share)
 
     def identity(self) -> dict[str, Any]:
         identity = {"shape": [*self.shape], "type": self._stored.dtype.str, **self._fingerprint()}
         if self._columns != slice(None):
             identity["columns"] = np.arange(self._stored.shape[-1])[self._columns].tolist()
-        return identity | self._packing.facts()
+        return identity | self._packing.identity()
 
     def _as_rows(self, values: Array) -> Array:
         values = (values if values.ndim == 2 else values.reshape(-1, 1))[:, self._columns]

@@ -1,14 +1,10 @@
 """CRC-32C, and arrays that are checked against it as they are read."""
 
-import ctypes
-import sys
 import threading
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
-import google_crc32c
 import numpy as np
+from crc32c import crc32c as crc32c_of_bytes
 
 from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
@@ -19,10 +15,7 @@ LOCKS = 64
 
 def crc32c(values: Array, before: int = 0) -> int:
     """The checksum of the values' bytes in C order, continuing one of the bytes `before`."""
-    content = np.ascontiguousarray(values)
-    if extend := _without_gil():
-        return extend(before, content.ctypes.data, content.nbytes)
-    return google_crc32c.extend(before, content.tobytes())
+    return crc32c_of_bytes(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, before)
 
 
 def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> None:
@@ -31,21 +24,6 @@ def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> No
             f"{file} is damaged: rows {first:,} to {first + len(values) - 1:,} do not match "
             "their checksum. Copy or write it again."
         )
-
-
-@cache
-def _without_gil() -> Callable[[int, int, int], int] | None:
-    """The C function behind google_crc32c, if the build exposes it.
-
-    The wrapper keeps the GIL for arrays, so one thread's page faults would stop all threads.
-    """
-    try:
-        extend = ctypes.CDLL(sys.modules["google_crc32c._crc32c"].__file__).crc32c_extend
-    except (KeyError, AttributeError, OSError):
-        return None
-    extend.restype = ctypes.c_uint32
-    extend.argtypes = [ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t]
-    return extend
 
 
 class Verified(Stored):

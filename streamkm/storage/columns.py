@@ -1,7 +1,7 @@
 """Which columns make the rows, and which one names them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streamkm.base.errors import StreamkmError
@@ -13,6 +13,7 @@ _ID_NAME = re.compile(
     r"|.*[_. -]id|id[_. -]\D*)|.*[a-z](ID|Id)"
 )
 _LISTED = 8
+IDS, SET_ASIDE, PASSED_OVER = _LEFT_OUT = "ids", "set aside", "passed over"
 MAX_ID = 1024  # Bytes. Every id is stored at the width of the longest.
 ID_BATCH_BYTES = 1 << 21
 
@@ -51,18 +52,23 @@ def assign_roles(
     listed = [f"{label(at)} ({unfit.get(at, 'not chosen')})" for at in aside[:_LISTED]]
     if len(aside) > _LISTED:
         listed.append(f"and {len(aside) - _LISTED} more")
-    facts = {"ids": "" if id_column is None else label(id_column), "set aside": ", ".join(listed)}
+    facts = {IDS: "" if id_column is None else label(id_column), SET_ASIDE: ", ".join(listed)}
     return Roles(
         interned(tuple(chosen)), id_column, {key: fact for key, fact in facts.items() if fact}
     )
 
 
 def settle_id_width(longest: int, reading: Reading, facts: dict[str, str]) -> int:
-    """The table's `id_width`. A column of whole documents names nothing, and `facts` says so."""
+    """The table's `id_width`. A column of whole documents is no id, and `facts` then says so."""
     if longest <= MAX_ID:
         return longest
-    problem = f"{facts['ids']} has a cell of {longest} bytes, and an id may have {MAX_ID}"
+    problem = f"has a cell of {longest} bytes, and an id may have {MAX_ID}"
     if reading.id_column is not None:
-        raise StreamkmError(f"{problem}. Choose another --id-column.")
-    facts["ids"] = f"none: {problem}"
+        raise StreamkmError(f"Column {reading.id_column!r} {problem}. Choose another --id-column.")
+    facts[IDS] = f"none: {facts[IDS]} {problem}"
     return 0
+
+
+def notices(facts: Mapping[str, str]) -> list[str]:
+    """The facts that a user must see, since they say what is left out of the rows."""
+    return [f"{name.capitalize()}: {facts[name]}." for name in _LEFT_OUT if name in facts]

@@ -16,6 +16,7 @@ from streamkm.storage.manifest import (
     damaged,
     unflatten,
 )
+from streamkm.storage.schema import RunAttributes
 from streamkm.storage.suffixes import check_exists, check_suffix, unfinished
 from streamkm.storage.tiles import decoding
 from streamkm.storage.writing.specs import ArraySpec, chunk_rows_for
@@ -71,6 +72,10 @@ class Container:
         checksums = group.open(CHECKSUMS, mapped=False, ours=True)
         self._checksums = checksums.read(0, checksums.shape[0])
         self._arrays: dict[str, Verified] = {}
+
+    @property
+    def is_run(self) -> bool:
+        return self.attributes.get("kind") == RunAttributes.kind
 
     def __getstate__(self) -> dict[str, Any]:
         """The checksums go along, so that a file that was replaced meanwhile is not misread."""

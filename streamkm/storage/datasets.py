@@ -10,6 +10,7 @@ from streamkm.storage.binary import BinaryTable, check_matrix
 from streamkm.storage.containers import Container
 from streamkm.storage.groups import Group, choose_member
 from streamkm.storage.manifest import MANIFEST
+from streamkm.storage.schema import StoreAttributes
 from streamkm.storage.stamps import stamp_files
 
 
@@ -31,8 +32,8 @@ def open_dataset(group: Group, wanted: str | None, mapped: bool) -> BinaryTable:
 
 
 def _open_ours(container: Container, wanted: str | None, group: Group) -> BinaryTable:
-    attributes = container.attributes
-    if not wanted and attributes.get("kind") == "run":
+    attributes = StoreAttributes.parse(container.attributes)
+    if not wanted and container.is_run:
         raise StreamkmError(
             f"{container.path} is a run, not rows. Give the data that was clustered, "
             "or one of the run's arrays, as in `--dataset centers`."
@@ -42,13 +43,14 @@ def _open_ours(container: Container, wanted: str | None, group: Group) -> Binary
         stored,
         str(container.path),
         lambda: {"checksums": hashlib.sha256(stored.checksums.tobytes()).hexdigest()},
-        {"format": f"streamkm {attributes.get('kind', 'store')}, {group.format}"},
+        {"format": f"streamkm {'run' if container.is_run else 'store'}, {group.format}"},
         files=lambda: [file for name in container.names for file in group.files(name)],
     )
     if wanted in (None, "", "rows"):
-        if "survey" in container.checked_attributes:  # Otherwise a pass finds it again.
-            table.survey = _survey(attributes["survey"])
-        table.column_names = attributes.get("column_names")
+        # Without a checksum they cannot be trusted, and a pass finds them again.
+        if attributes.survey and "survey" in container.checked_attributes:
+            table.survey = _survey(attributes.survey)
+        table.column_names = attributes.column_names
         if "ids" in container.names:
             table.name_rows(container.array("ids"))
     return table

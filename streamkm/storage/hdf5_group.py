@@ -1,9 +1,11 @@
 """Reading HDF5 files, and so netCDF-4 and AnnData.
 
 h5py lets one thread in at a time. So it is only asked where the chunks lie, and they are read
-and decoded without it. Whatever is not recognized here goes through h5py after all.
+and decoded without it: through h5py, gzip takes 1.75 times as long already on two cores. Any other
+filter or layout goes through h5py.
 """
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,7 +23,7 @@ from streamkm.storage.byte_ranges import read_range
 from streamkm.storage.extents import Extents
 from streamkm.storage.groups import Group, Member, is_sparse
 from streamkm.storage.stored import Stored
-from streamkm.storage.tiles import Sliced, Tiles, are_extents, decoding, inflate
+from streamkm.storage.tiles import Sliced, Tiles, are_extents, decoding
 
 LEAST_TILE = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
 GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
@@ -128,7 +130,9 @@ def open_in_place(dataset: h5py.Dataset, mapped: bool, ours: bool = False) -> St
         with decoding(file):
             for index, code in reversed(list(enumerate(filters))):
                 if not skipped >> index & 1:
-                    content = inflate(content) if code == GZIP else unshuffle(content, dtype)
+                    content = (
+                        zlib.decompress(content) if code == GZIP else unshuffle(content, dtype)
+                    )
             return np.frombuffer(content, dtype).reshape(chunks)
 
     return Tiles(shape, dtype, chunks, fetch, lambda _: file)

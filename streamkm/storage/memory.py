@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from streamkm.base.arrays import Array
+from streamkm.base.scratch import ScratchArray
 from streamkm.storage.binary import BinaryTable, check_matrix
 from streamkm.storage.stamps import stamp_content
 from streamkm.storage.stored import Stored
 
 
 class HeldArray(Stored):
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array | ScratchArray) -> None:
         super().__init__(values.shape, values.dtype)
         self._values = values
 
@@ -31,7 +32,7 @@ class ArrayTable(BinaryTable):
         super().__init__(stored, "the array", partial(stamp_content, stored), {}, files=files.copy)
         self.resident = not _is_mapped(values)
 
-    def content(self, limit: int) -> None:
+    def content(self, share: float) -> None:
         """The identity covers every value."""
 
 

@@ -1,6 +1,7 @@
 """Data that Python code hands over: arrays, lists, data frames, h5py and Zarr objects."""
 
 import sys
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,12 @@ from streamkm.storage.memory import ArrayTable
 from streamkm.storage.stamps import stamp_content, stamp_files
 from streamkm.storage.stored import Stored
 from streamkm.storage.tiles import Sliced
+
+
+@dataclass(frozen=True)
+class NamedRows:
+    values: Array
+    column_names: list[str]
 
 
 def is_instance(data: Any, module: str, name: str) -> bool:
@@ -39,6 +46,10 @@ def files_behind(data: Any) -> list[Path]:
 
 
 def open_object(data: Any, io: str) -> BinaryTable:
+    if isinstance(data, NamedRows):
+        table = open_object(data.values, io)
+        table.column_names = data.column_names
+        return table
     if is_instance(data, "h5py", "Dataset"):
         return _open_h5py(data, io)
     if is_instance(data, "zarr", "Array"):
@@ -69,9 +80,9 @@ def _open_h5py(dataset: Any, io: str) -> BinaryTable:
     stored = open_in_place(dataset, mapped) or Sliced(name, dataset)
     if not files or dataset.file.mode != "r":  # Opening a file for writing changes its time.
         return _by_content(stored, name, attributes)
-    facts = {"dataset": dataset.name.strip("/")}
+    named = {"dataset": dataset.name.strip("/")}
     return BinaryTable(
-        stored, name, lambda: facts | stamp_files(files), facts, attributes, files.copy
+        stored, name, lambda: named | stamp_files(files), named, attributes, files.copy
     )
 
 

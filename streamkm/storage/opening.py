@@ -72,7 +72,8 @@ def _open_paths(
         return _open_file(paths[0], reading, runtime, spool)
     # One rank looks, so that all agree even while somebody adds a file.
     files = runtime.comm.once(lambda: _labelled_files(paths))
-    runtime.memory.require({counted(len(files), "shard"): len(files) * PER_SHARD})
+    runtime.memory.require({counted(len(files), "shard"): 0}, working=len(files) * PER_SHARD)
+    runtime.memory.take(len(files) * PER_SHARD)
     opened = [(label, _open_file(path, reading, runtime, spool)) for label, path in files]
     if shards := [(label, table) for label, table in opened if table.shape[0]]:
         return Shards(name, shards)
@@ -101,7 +102,7 @@ def _open_file(path: Path, reading: Reading, runtime: Runtime, spool: Callable[[
     if kind in (".parquet", ".pq"):
         from streamkm.storage.parquet import open_parquet
 
-        return open_parquet(path, reading, runtime.memory.decoded_bytes)
+        return open_parquet(path, reading, runtime.memory)
     from streamkm.storage.text.table import open_text
 
     return open_text(path, reading, runtime, spool)

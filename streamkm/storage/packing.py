@@ -47,7 +47,8 @@ class Packing:
             rows += self.offset
         return rows
 
-    def facts(self) -> dict[str, str]:
+    def identity(self) -> dict[str, str]:
+        """Runs store this, so its form must not change. It also serves to show to people."""
         missing = {"missing value": ", ".join(map(str, self.marks))} if len(self.marks) else {}
         scaled = {"unpacked": f"× {self.scale[0]:g} + {self.offset[0]:g}"} if self.scaled else {}
         return missing | scaled

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from streamkm.base.arrays import Array, row_type
 from streamkm.base.errors import StreamkmError, naming
+from streamkm.base.memory_plan import MemoryPlan
 from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.table import Table
 from streamkm.storage.arrow import fixed_width, values_of
@@ -19,13 +20,16 @@ from streamkm.storage.columns import MAX_ID, settle_id_width
 from streamkm.storage.interning import interned
 from streamkm.storage.layout import HEAD_ROWS, find_layout
 from streamkm.storage.parquet_types import columns_of, item_type, numpy_type
-from streamkm.storage.row_groups import RowGroups, Stream
+from streamkm.storage.row_groups import RowGroups, Stream, footer_bytes
 from streamkm.storage.stamps import stamp_bytes, stamp_files
 
 
-def open_parquet(path: Path, reading: Reading, whole_bytes: int) -> Table:
+def open_parquet(path: Path, reading: Reading, memory: MemoryPlan) -> Table:
     with _reading(path):
-        return ParquetTable(path, reading, whole_bytes)
+        memory.require({f"the metadata of {path}": 0}, working=(footer := footer_bytes(path)))
+        table = ParquetTable(path, reading, memory.decoded_bytes)
+    table.read_bytes += footer
+    return table
 
 
 class ParquetTable(Table):
@@ -64,8 +68,8 @@ class ParquetTable(Table):
     def files(self) -> list[Path]:
         return [self._path]
 
-    def content(self, limit: int) -> int:
-        return stamp_bytes(self.files(), limit)
+    def content(self, share: float) -> int:
+        return stamp_bytes(self.files(), share)
 
     def read(self, start: int, stop: int) -> Array:
         parts = []
@@ -90,15 +94,16 @@ class ParquetTable(Table):
                 yield from fixed_width(_as_ids(batch.column(0)))
 
     def _id_lengths(self, name: str) -> tuple[int, int]:
-        """The longest and the mean. A column of whole documents is given up at its first few."""
-        longest, total = 1, 0
+        """The longest, and the highest mean of a batch. Whole documents end the search early."""
+        longest, mean = 1, 0
         first = islice(self._groups.scan([name], 64), int(self._groups.rows > 1024))
-        for batch in chain(first, self._groups.scan([name], 8192)):
+        for batch in chain(first, self._groups.scan([name], 2048)):
             lengths = values_of(pc.binary_length(_as_ids(batch.column(0))), np.int32)
-            longest, total = max(longest, int(lengths.max(initial=0))), total + int(lengths.sum())
+            longest = max(longest, int(lengths.max(initial=0)))
+            mean = max(mean, int(lengths.sum()) // max(len(lengths), 1))
             if longest > MAX_ID:
                 break
-        return longest, min(total // max(self._groups.rows, 1), longest)
+        return longest, mean
 
     def _vectors(self, vectors: pa.Array, first_row: int) -> Array:
         """A null or empty list is a missing vector."""

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamkm.base.memory_plan import PER_DECODED_BYTE
+from streamkm.base.memory_plan import PER_DECODED_BYTE, PER_FOOTER_BYTE
 from streamkm.base.sizes import KIB, MIB
 
 PART_BYTES = 8 * MIB
@@ -25,11 +25,20 @@ _CURSORS = 4
 _KEPT_PARTS = 1  # For a thread that comes a little late.
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
 def _footer(path: Path, _opening: object) -> tuple[pq.FileMetaData, pa.Schema]:
     """Only a few are kept, since those of many shards would fill the memory."""
     with pq.ParquetFile(path) as file:
         return file.metadata, file.schema_arrow
+
+
+def footer_bytes(path: Path) -> int:
+    """The memory that a file's metadata takes once it is parsed."""
+    with path.open("rb") as file:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(max(size - 8, 0))
+        length = int.from_bytes(file.read(4), "little")
+        return PER_FOOTER_BYTE * length if file.read(4) == b"PAR1" and length < size else 0
 
 
 class RowGroups:
@@ -91,7 +100,7 @@ class Stream:
         if largest <= self._groups.whole_bytes:
             return PER_DECODED_BYTE * largest
         pages = min(3 * PAGE_BYTES * len(self._columns), 2 * largest)
-        return PER_DECODED_BYTE * self._groups.whole_bytes + pages
+        return PER_DECODED_BYTE * self._step * self._row_bytes + pages
 
     def cuts(self) -> list[int]:
         extents = (range(*pair) for pair in pairwise(self._groups.edges))

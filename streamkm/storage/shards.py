@@ -78,8 +78,8 @@ class Shards(Table):
     def files(self) -> list[Path]:
         return [file for table in self._tables for file in table.files()]
 
-    def content(self, limit: int) -> Any:
-        parts = [table.content(limit // len(self._tables)) for table in self._tables]
+    def content(self, share: float) -> Any:
+        parts = [table.content(share) for table in self._tables]
         return zlib.crc32(repr(parts).encode())
 
     def take(self, indices: Array) -> Array:

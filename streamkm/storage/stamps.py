@@ -35,15 +35,16 @@ def stamp_content(stored: Stored) -> dict[str, Any]:
     return {"crc32c": checksum}
 
 
-def stamp_bytes(files: Sequence[Path], limit: int) -> int:
-    """Tells apart files of one size and time: by all their bytes, or past `limit` by a sample."""
+def stamp_bytes(files: Sequence[Path], share: float) -> int:
+    """Tells apart files of one size and time: by all their bytes, or by an even sample of each."""
     checksum = 0
     for file in files:
         with naming(file, "read"):
-            size, share = (stat := file.stat()).st_size, max(limit // len(files), SAMPLED_BYTES)
+            size = (stat := file.stat()).st_size
         step = length = 8 * MIB
-        if size > share:
-            step, length = size // max(share // (64 * SAMPLED_BYTES), 1) + 1, SAMPLED_BYTES
+        if share < 1:
+            length = min(SAMPLED_BYTES, size)
+            step = size // max(int(size * share) // SAMPLED_BYTES, 1) + 1
         checksum = crc32c(np.array([size, stat.st_mtime_ns]), checksum)
         for offset in range((step - length) // 2, size, step):
             content = map_range(str(file), offset, min(length, size - offset))

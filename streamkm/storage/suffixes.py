@@ -1,24 +1,14 @@
 """Names that mean something: standard input, and containers, finished and unfinished."""
 
-import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from streamkm.base.errors import StreamkmError
+from streamkm.base.errors import StreamkmError, check_local
 
 STDIN = STDOUT = Path("-")
 ZARR_SUFFIX = ".zarr"
 CONTAINER_SUFFIXES = (ZARR_SUFFIX, ".h5", ".hdf5")
 PARTIAL_SUFFIX = ".partial"
-
-
-def check_local(path: Path) -> None:
-    """Refuse an address such as s3://bucket, which `Path` takes for a folder named "s3:"."""
-    if found := re.match(r"([A-Za-z][\w+.:-]*):/", str(path)):
-        raise StreamkmError(
-            f"{found[1]}:// is an address, and streamkm reads and writes only files. "
-            "Give a path, and copy or mount the remote data."
-        )
 
 
 def check_suffix(path: Path) -> None:

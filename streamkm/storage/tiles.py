@@ -1,6 +1,5 @@
 """Arrays whose chunks are compressed, small or narrow, so that rows have to be put together."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -18,7 +17,6 @@ from streamkm.storage.stored import Stored, chunk_parts
 LEAST_EXTENT = 256 * KIB  # Smaller chunks are read several at a time.
 USUAL_PIECE, LARGEST_PIECE = 4 * MIB, 128 * MIB
 
-Decoder = Callable[[Any], Any]  # From one buffer to another.
 Opener = Callable[[], AbstractContextManager[Any]]
 
 
@@ -28,11 +26,6 @@ def are_extents(
     """Whether uncompressed chunks hold whole rows, and are worth reading one by one."""
     large = prod(chunks) * dtype.itemsize >= LEAST_EXTENT or chunks[0] >= shape[0]
     return chunks[1:] == shape[1:] and (large or ours)
-
-
-def inflate(content: Any) -> bytes:
-    """Undo gzip or zlib, whichever it is."""
-    return zlib.decompress(content, zlib.MAX_WBITS | 32, bufsize=2 * len(content))
 
 
 @contextmanager

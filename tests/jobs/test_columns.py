@@ -51,9 +51,18 @@ def test_columns_without_names_go_by_position():
         streamkm.cluster(ROWS, 5, columns=[3, 1, 2]).predict(ROWS)
 
 
+@pytest.mark.parametrize("names", [["x0", "x1", "x2"], [0, 1, 2]])
+def test_numbered_names_that_have_shifted_are_refused(names):
+    run = streamkm.cluster(FRAME.set_axis(names, axis=1), 5)
+    with pytest.raises(StreamkmError, match="lack '.?0'"):
+        run.predict(FRAME.set_axis([*names[1:], "z"], axis=1))
+
+
 def test_starting_centers_are_matched_by_name():
     for init in forms_of(SHUFFLED[:4]):
         assert (streamkm.cluster(FRAME, 4, init=init, max_iter=0).centers == ROWS[:4]).all()
+        model = streamkm.KMeans(4, init=init, max_iter=0).fit(FRAME)
+        assert (model.cluster_centers_ == ROWS[:4]).all()
     for init in forms_of(FRAME[:4].rename(columns={"pay": "wage"})):
         with pytest.raises(StreamkmError, match="lack 'pay'"):
             streamkm.cluster(FRAME, 4, init=init)

@@ -79,7 +79,7 @@ WRITERS = {
     ),
     "shards": lambda name, rows: [
         Path(name).mkdir(exist_ok=True) or np.save(f"{name}/{at}.npy", part)
-        for at, part in enumerate(np.split(rows, 3))
+        for at, part in enumerate(np.split(rows, [1, 2, 3]))
     ],
 }
 
@@ -120,6 +120,12 @@ def test_an_input_that_is_rewritten_stops_the_job(name, output):
     assert not Path("run.h5").exists()
 
 
+def test_new_permissions_are_no_change_of_the_input():
+    np.save(file := Path("rows.npy"), ROWS)
+    run = streamkm.cluster(file, 9, "run.h5", progress=At(2, lambda: file.chmod(0o444)), **SLOW)
+    assert run.converged
+
+
 @pytest.mark.parametrize("finished", [False, True])
 def test_force_starts_over_and_its_work_resumes_without_it(finished):
     wanted = streamkm.cluster(ROWS, 9, "run.h5" if finished else None, **SLOW)
@@ -151,7 +157,7 @@ def test_a_checkpoint_of_another_version_is_refused_and_kept():
 
 def test_ranks_that_were_given_different_things_are_refused():
     source = """
-import numpy as np, pandas as pd, streamkm
+import os, numpy as np, pandas as pd, streamkm
 from mpi4py.MPI import COMM_WORLD as comm
 
 rank, rows = comm.rank, np.random.default_rng(0).random((400_000, 4))
@@ -160,11 +166,15 @@ tail[-1, 0] += rank
 np.savetxt(f"{rank}.txt", rows[:50] + rank)
 named = pd.DataFrame(rows[:50]).assign(id=f"r{rank}")
 model = streamkm.cluster(rows[:50], 2)
+os.mkdir(str(rank))
+os.chdir(str(rank))
+np.save("own.npy", rows[:50] + rank)
 calls = [
     lambda: streamkm.cluster(tail, 2),
     lambda: streamkm.cluster(rows[: 50 + rank], 2),
-    lambda: streamkm.cluster(f"{rank}.txt", 2),
+    lambda: streamkm.cluster(f"../{rank}.txt", 2),
     lambda: streamkm.cluster(named, 2),
+    lambda: streamkm.cluster("own.npy", 2),
     lambda: streamkm.cluster(rows, 2 + rank),
     lambda: streamkm.cluster(rows, 2, weights=rows[:, rank]),
     lambda: streamkm.cluster(rows, 2, weights=rows[:, 0] if rank else None),

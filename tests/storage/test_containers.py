@@ -14,9 +14,9 @@ import zarr
 from processes import script
 from stores import everything, opened, write_container
 
+from streamkm.base.comm import SerialComm
 from streamkm.base.errors import StreamkmError
 from streamkm.base.sizes import MIB
-from streamkm.comm.serial import SerialComm
 from streamkm.storage.containers import (
     ArraySpec,
     Writer,
@@ -227,7 +227,7 @@ import resource, sys
 from pathlib import Path
 import numpy as np
 from streamkm.base.errors import StreamkmError
-from streamkm.comm.serial import SerialComm
+from streamkm.base.comm import SerialComm
 from streamkm.storage.containers import ArraySpec, Writer, open_container
 
 path, rows = Path(sys.argv[1]), np.ones((9000, 8))

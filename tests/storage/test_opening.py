@@ -19,9 +19,9 @@ from stores import everything, ids_in, opened, write_container
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
+from streamkm.base.runtime import running
 from streamkm.base.settings import Resources
 from streamkm.base.table import Survey
-from streamkm.jobs.runtime import running
 from streamkm.storage import byte_ranges
 from streamkm.storage.opening import input_paths, open_input
 

@@ -14,6 +14,8 @@ from stores import ids_in
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
+from streamkm.base.runtime import running
+from streamkm.base.settings import Resources
 from streamkm.storage import row_groups
 from streamkm.storage.parquet import open_parquet
 
@@ -26,9 +28,15 @@ def path(tmp_path):
     return tmp_path / "rows.parquet"
 
 
+def open_table(path, whole_bytes=1 << 26, **reading):
+    with running(Resources()) as runtime:
+        runtime.memory.decoded_bytes = whole_bytes
+        return open_parquet(path, Reading(**reading), runtime.memory)
+
+
 def written(path, columns, /, group=None, whole_bytes=1 << 26, **reading):
     pq.write_table(pa.table(columns), path, row_group_size=group)
-    return open_parquet(path, Reading(**reading), whole_bytes)
+    return open_table(path, whole_bytes, **reading)
 
 
 def rows_of(table):
@@ -88,7 +96,7 @@ def test_numeric_columns_are_used_and_the_rest_named(path):
 @pytest.mark.parametrize("index", [[9, 4], ["9", "4"], pd.CategoricalIndex(["9", "4"], name="key")])
 def test_the_index_of_pandas_names_the_rows(path, index):
     pd.DataFrame({"kind": ["a", "b"], "x": [0.5, 1.5]}, index=index).to_parquet(path)
-    table = open_parquet(path, Reading(), 1 << 26)
+    table = open_table(path)
     assert (rows_of(table).tolist(), ids_of(table)) == ([[0.5], [1.5]], ["9", "4"])
 
 
@@ -114,7 +122,7 @@ def test_faults_are_named(path):
         written(path, {"word": ["a"]})
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(StreamkmError, match=r"Cannot read .*rows.parquet"):
-        open_parquet(path, Reading(), 1 << 26)
+        open_table(path)
 
 
 def test_an_empty_shard_has_no_rows(path):
@@ -156,8 +164,8 @@ def test_reading_does_not_import_pandas(path):
     written(path, {"id": ["a", "b"], "x": [1.0, None], "y": [1, 2]})
     source = """
 import sys, pathlib
-from streamkm.storage.parquet import Reading, open_parquet
-table = open_parquet(pathlib.Path(sys.argv[1]), Reading(), 1 << 26)
+from streamkm.storage.parquet import ParquetTable, Reading
+table = ParquetTable(pathlib.Path(sys.argv[1]), Reading(), 1 << 26)
 table.read(0, 2), [*table.read_ids(0, 2)]
 print("pandas" in sys.modules)"""
     assert script(source, path).stdout == "False\n"

@@ -19,10 +19,10 @@ from stores import ids_in
 from streamkm.base.arrays import MAX_COLUMNS
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading, pick_columns
+from streamkm.base.runtime import running
 from streamkm.base.settings import Resources
 from streamkm.base.table import Table
 from streamkm.base.wording import with_flags
-from streamkm.jobs.runtime import running
 from streamkm.storage.opening import open_input
 from streamkm.storage.text.lines import MAX_LINE
 
@@ -323,7 +323,7 @@ ON_RANKS = """
 import sys, pathlib, numpy as np
 from streamkm.base.reading import Reading
 from streamkm.base.settings import Resources
-from streamkm.jobs.runtime import running
+from streamkm.base.runtime import running
 from streamkm.storage.text.table import open_text
 
 folder, *sources = map(pathlib.Path, sys.argv[1:])
@@ -363,8 +363,11 @@ def test_a_row_of_missing_cells_keeps_its_place(read, separator, header, width):
     rows[[0, 7, 8, *range(20_000, 100_000)]] = NAN
     frame = pd.DataFrame(rows, columns=[*"abc"][:width])
     padding = (separator * (width - 1) + "\n") * 600_000  # Longer than a piece.
-    text = frame.to_csv(index=False, header=header, sep=separator)
-    assert_array_equal(read(text + padding).rows, rows)
+    decimal = "," if separator == ";" else "."
+    text = frame.to_csv(index=False, header=header, sep=separator, decimal=decimal)
+    assert_array_equal(
+        read(text + padding, decimal={",": "comma", ".": "auto"}[decimal]).rows, rows
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from streamkm.base.runtime import running
 from streamkm.base.settings import Resources
-from streamkm.jobs.runtime import running
 
 FUZZER = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "fuzz_text.py"))
 

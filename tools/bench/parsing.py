@@ -16,10 +16,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime
+from streamkm.base.runtime import Runtime, running
 from streamkm.base.settings import Resources
-from streamkm.jobs.runtime import running
-from streamkm.storage.parquet import open_parquet
+from streamkm.storage.parquet import ParquetTable
 from streamkm.storage.text.table import open_text
 
 Reader = Callable[[Path], object]
@@ -28,7 +27,7 @@ Reader = Callable[[Path], object]
 def ours(path: Path, runtime: Runtime) -> None:
     """Everything: the dialect, the count of the rows, the rows and their ids."""
     if path.suffix == ".parquet":
-        table = open_parquet(path, Reading(), 1 << 26)
+        table = ParquetTable(path, Reading(), 1 << 26)
     else:
         table = open_text(path, Reading(), runtime, lambda: path.parent)
     for span in table.spans(range(table.shape[0]), table.shape[0]):

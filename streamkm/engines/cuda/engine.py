@@ -1,15 +1,16 @@
 """Assignments on a GPU: a screen on the tensor cores, and the definition for what it leaves."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from streamkm.base.arrays import Array
-from streamkm.base.engine import Block, Ranker, RowSource, Tally
+from streamkm.base.engine import Assigner, Block, Ranker, RowSource, Tally
 from streamkm.base.errors import StreamkmError
+from streamkm.base.normalization import Normalization
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.sizes import MIB, format_size
 from streamkm.base.sums import Grid
 from streamkm.engines.cpu import CpuEngine
@@ -22,25 +23,70 @@ from streamkm.engines.frames import origin_and_unit
 class CudaEngine(CpuEngine):
     """What only initializers and `--top` need is left to the CPU."""
 
-    def __init__(self, rows: RowSource, grid: Grid, probe: Array, gpu: Gpu) -> None:
-        super().__init__(rows, grid, probe)
-        self._gpu, self._k = gpu, 0
-        self._encoded = False
+    def __init__(
+        self, rows: RowSource, normalization: Normalization, probe: Array, gpu: Gpu
+    ) -> None:
+        super().__init__(rows, normalization, probe)
+        self.gpu, standard = gpu, normalization.padded_columns[:, : rows.width]
+        with gpu.lane():
+            self.gpu_frame = gpu.upload(np.append(*origin_and_unit(probe)))
+            self._standard = gpu.upload(standard) if standard.size else None
+
+    def assigner(self, weights: ScratchArray | None, grid: Grid) -> Assigner:
+        return CudaAssigner(self, weights, grid)
+
+    def ranker(self, centers: Array, m: int) -> Ranker:
+        if m > 1:
+            return super().ranker(centers, m)
+        threads = self.rows.runtime.workers.threads
+        room = self.spare_room(len(centers), 0, threads) // threads
+        with self.gpu.lane():
+            targets = Centers(self.gpu.upload(centers), self.gpu_frame, room)
+
+        def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
+            with self.gpu.lane():
+                batch = self.batch_of(self.gpu.upload(block.stored))
+                found = targets.nearest(batch, batch.encode(self.gpu_frame))
+                labels, squared = found.cpu().numpy(), targets.measure(batch, found).cpu().numpy()
+            within = squared < (np.inf if limits is None else limits)
+            return np.where(within, labels, -1)[:, None], np.where(within, squared, np.nan)[:, None]
+
+        return nearest
+
+    def spare_room(self, k: int, tally_bytes: int, blocks: int) -> int:
+        """What is free beyond the centers, the tally, and so many blocks."""
+        longest = longest_block(self.rows)
+        centers = (k + 256) * (16 * self.rows.width + 256)
+        needed = blocks * (longest * bytes_in_hand(self.rows) + MIB) + tally_bytes + centers
+        if needed > self.gpu.free:
+            raise StreamkmError(
+                f"{k:,} centers and the blocks in hand need {format_size(needed)} on the GPU, "
+                f"and {format_size(self.gpu.limit)} is allowed. Raise --device-memory."
+            )
+        return self.gpu.free - needed
+
+    def batch_of(self, stored: Tensor, weights: Tensor | None = None) -> Batch:
+        batch = Batch(stored, self._standard, weights)
+        return batch.with_unit_length() if self.normalization.unit_length else batch
+
+
+class CudaAssigner(Assigner):
+    def __init__(self, engine: CudaEngine, weights: ScratchArray | None, grid: Grid) -> None:
+        super().__init__(engine.rows, weights, grid)
+        self._engine, self._gpu, self._ferry = engine, engine.gpu, Ferry(engine.gpu, engine.rows)
+        self._k, self._encoded = 0, False
         self._kept_batch: Batch | None = None
         self._kept_labels: Tensor | None = None
         self._worker = ThreadPoolExecutor(1, "streamkm-gpu")
-        standard = rows.normalization.padded_columns[:, : rows.width]
-        with gpu.lane():
-            self._gpu_frame = gpu.upload(np.append(*origin_and_unit(probe)))
-            self._standard = gpu.upload(standard) if standard.size else None
-            self._rounders = gpu.upload(grid.rounders)
+        with self._gpu.lane():
+            self._rounders = self._gpu.upload(grid.rounders)
 
     def assign(self, centers: Array, measure: bool) -> Tally:
         with self._gpu.lane():
             if len(centers) != self._k:
                 self._restart(len(centers))
             self._ledgers.zero_()
-            targets = Centers(self._gpu.upload(centers), self._gpu_frame, self._for_pairs)
+            targets = Centers(self._gpu.upload(centers), self._engine.gpu_frame, self._for_pairs)
             slabs = self._slabs(targets, measure)
         at_work: Future[None] | None = None
         for slab in slabs:  # One is fetched while the one before is worked on.
@@ -56,42 +102,9 @@ class CudaEngine(CpuEngine):
             self._pinned.copy_(self._totals, non_blocking=True)
         return self._tally
 
-    def ranker(self, centers: Array, m: int) -> Ranker:
-        if m > 1:
-            return super().ranker(centers, m)
-        room = self._spare_room(len(centers), 0, self.rows.threads) // self.rows.threads
-        with self._gpu.lane():
-            targets = Centers(self._gpu.upload(centers), self._gpu_frame, room)
-
-        def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
-            with self._gpu.lane():
-                batch = self._batch(self._gpu.upload(block.stored))
-                found = targets.nearest(batch, batch.encode(self._gpu_frame))
-                labels, squared = found.cpu().numpy(), targets.measure(batch, found).cpu().numpy()
-            within = squared < (np.inf if limits is None else limits)
-            return np.where(within, labels, -1)[:, None], np.where(within, squared, np.nan)[:, None]
-
-        return nearest
-
-    @cached_property
-    def _ferry(self) -> Ferry:
-        return Ferry(self._gpu, self.rows)
-
-    def _spare_room(self, k: int, tally_bytes: int, blocks: int) -> int:
-        """What is free beyond the centers, the tally, and so many blocks."""
-        longest = longest_block(self.rows)
-        centers = (k + 256) * (16 * self.rows.width + 256)
-        needed = blocks * (longest * bytes_in_hand(self.rows) + MIB) + tally_bytes + centers
-        if needed > self._gpu.free:
-            raise StreamkmError(
-                f"{k:,} centers and the blocks in hand need {format_size(needed)} on the GPU, "
-                f"and {format_size(self._gpu.limit)} is allowed. Raise --device-memory."
-            )
-        return self._gpu.free - needed
-
     def _restart(self, k: int) -> None:
         size = self.new_tally(k).buffer.size
-        spare = self._spare_room(k, 8 * size, blocks=2)
+        spare = self._engine.spare_room(k, 8 * size, blocks=2)
         self._pinned = self._gpu.pinned(size, torch.int64)
         self._tally = self.new_tally(k, self._pinned.numpy())
         self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
@@ -105,7 +118,6 @@ class CudaEngine(CpuEngine):
         self._k, self._kept_labels = k, None
         for span in self.rows.spans:
             self.labels[span] = -1
-            self.rows.scratch.release(self.labels[span])
 
     def _slabs(self, targets: Centers, measure: bool) -> list[Slab]:
         """Where the codes are here, only the rows that may move need be sent."""
@@ -118,13 +130,12 @@ class CudaEngine(CpuEngine):
 
     def _fetch(self, slab: Slab) -> Batch | None:
         if self._kept_batch or not slab.size:
-            self.rows.skip(slab.rows)
+            self.rows.runtime.progress.advance(slab.rows.stop - slab.rows.start)
             return self._kept_batch
         stored = self._ferry.fetch(slab)
         with self._gpu.lane():
-            weighted = self.rows.weighted
-            weights = self._gpu.upload(self.rows.weights[slab.picked]) if weighted else None
-            return self._batch(stored, weights)
+            weights = None if self.weights is None else self._gpu.upload(self.weights[slab.picked])
+            return self._engine.batch_of(stored, weights)
 
     def _assign_slab(self, slab: Slab, batch: Batch, targets: Centers, measure: bool) -> None:
         with self._gpu.lane():
@@ -140,18 +151,12 @@ class CudaEngine(CpuEngine):
                 squared = targets.measure(batch, labels)
                 enter(self._ledgers[0], batch.weigh(squared))
                 torch.from_numpy(self.squared[slab.rows]).copy_(squared)
-                self.rows.scratch.release(self.squared[slab.rows])
-        self.rows.scratch.release(self.labels[slab.rows])
 
     def _codes_of(self, slab: Slab, batch: Batch) -> Codes:
         if slab.chosen is not None or slab.rows.stop > self._plan.coded:
-            return batch.encode(self._gpu_frame)
+            return batch.encode(self._engine.gpu_frame)
         kept = Codes(*(part[slab.rows] for part in self._kept_codes))
-        return kept if self._encoded else batch.encode(self._gpu_frame, into=kept)
-
-    def _batch(self, stored: Tensor, weights: Tensor | None = None) -> Batch:
-        batch = Batch(stored, self._standard, weights)
-        return batch.with_unit_length() if self.rows.normalization.unit_length else batch
+        return kept if self._encoded else batch.encode(self._engine.gpu_frame, into=kept)
 
     def _relabel(self, batch: Batch, codes: Codes, targets: Centers, before: Tensor) -> Tensor:
         """The new labels. Rows that have moved are entered in the tally."""

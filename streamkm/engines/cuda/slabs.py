@@ -89,7 +89,7 @@ class Ferry:
 
     def __init__(self, gpu: Gpu, rows: RowSource) -> None:
         self._gpu, self._rows = gpu, rows
-        self._length = min(longest_block(rows) * rows.threads, rows.count)
+        self._length = min(longest_block(rows) * rows.runtime.workers.threads, rows.count)
         size, kind = self._length * rows.width, torch_type(rows.dtype)
         self._buffers = [gpu.pinned(size, kind).view(-1, rows.width) for _ in range(2)]
 

@@ -53,4 +53,4 @@ def _write_numbers(file: BinaryIO, rows: Array, separator: str, runtime: Runtime
 
 
 def _column_names(run: Run) -> list[str]:
-    return distinct(run.output.attributes.get("column_names") or [""] * run.centers.shape[1])
+    return distinct(run.attributes.column_names or [""] * run.centers.shape[1])

@@ -11,13 +11,13 @@ from streamkm.base.arrays import Array
 from streamkm.base.errors import StreamkmError
 from streamkm.base.options import sort_options
 from streamkm.base.progress import Progress
+from streamkm.base.runtime import running
 from streamkm.base.settings import Resources
 from streamkm.base.signals import raise_if_signalled
-from streamkm.jobs.derived import files_of, make_way, writing
+from streamkm.jobs.derived import make_way, writing
 from streamkm.jobs.export.centers import write_centers
 from streamkm.jobs.export.records import write_records
 from streamkm.jobs.run import Run, load
-from streamkm.jobs.runtime import running
 
 BARE, WITH_COLUMNS = (".txt", ".npy"), (".csv", ".parquet")
 LABELS_AT_ONCE = 1 << 18
@@ -45,7 +45,7 @@ def export(
     _check_request(path, by_cluster, centers)
 
     def write() -> None:
-        make_way(path, files_of(run), force)
+        make_way(path, run.files(), force)
         if centers:
             write_centers(run, path, runtime)
         elif kind in WITH_COLUMNS:

@@ -29,7 +29,7 @@ def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> N
             yield records
             runtime.progress.advance(len(records))
 
-    folder = runtime.scratch or path.parent
+    folder = runtime.scratch_folder or path.parent
     sorter = Sorter(
         dtype, _cluster_order, 2 * length, runtime.memory.sorting_bytes, folder, runtime.comm.check
     )

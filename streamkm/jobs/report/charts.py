@@ -14,8 +14,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from streamkm.base.arrays import Array
-from streamkm.base.wording import printable
-from streamkm.jobs.report.markup import number
+from streamkm.base.wording import printable, rounded
 from streamkm.jobs.report.projection import Projection
 from streamkm.jobs.report.separation import Separation
 
@@ -152,5 +151,5 @@ def _log_if_wide(axes: Axes, values: Array) -> None:
     if len(values) and values.max() > 100 * values.min() > 0:
         axes.set_ylim(values.min() / 2, values.max() * 2)
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter(lambda value, _: number(value))
+        axes.yaxis.set_major_formatter(lambda value, _: rounded(value))
         axes.yaxis.set_minor_formatter(NullFormatter())

@@ -32,7 +32,7 @@ def project(run: Run, rows: Array, labels: Array) -> Projection:
         return Projection(points, labels, centers, (first, second), principal=True)
 
     points, centers = map(run.normalization.undo, (rows, run.centers))
-    names = run.output.attributes.get("column_names") or ["Column 1", "Column 2"]
+    names = run.attributes.column_names or ["Column 1", "Column 2"]
     if width == 2:
         return Projection(points, labels, centers, (names[0], names[1]), principal=False)
     heights = labels + 0.6 * (Dice("jitter").uniform(len(labels)) - 0.5)

@@ -12,7 +12,7 @@ from streamkm.base.progress import Progress
 from streamkm.base.reading import Reading
 from streamkm.base.runtime import Runtime
 from streamkm.base.settings import Resources, Saving
-from streamkm.jobs.derived import files_of, make_way, sources_of, writing
+from streamkm.jobs.derived import make_way, writing
 from streamkm.jobs.job import AnyPath, working
 from streamkm.jobs.matching import to_match
 from streamkm.jobs.needs import require_for_report
@@ -48,7 +48,8 @@ def report(
     run, path = load(run), Path(output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise StreamkmError(f"A report is a web page. End the name {path} in .html.")
-    import_extra("matplotlib", "report")
+    for module in ("matplotlib", "jinja2"):
+        import_extra(module, "report")
     resources = replace(resources, scratch=resources.scratch or path.parent)
 
     def sample_of(rows: Any) -> Sample:
@@ -64,8 +65,8 @@ def report(
 
     with working(None, [], resources, Saving(), comm, progress) as job:
         runtime, sample = job.runtime, None
-        require_for_report(runtime, run)
-        runtime.comm.once(lambda: make_way(path, files_of(run) + input_paths(data), force))
+        require_for_report(runtime, run.count, *run.centers.shape)
+        runtime.comm.once(lambda: make_way(path, run.files() + input_paths(data), force))
         census = runtime.comm.once(lambda: take_census(run, runtime))
         try:
             sample = sample_of(_recorded_input(run) if data is None else data)
@@ -73,13 +74,15 @@ def report(
             if data is not None:
                 raise
             if runtime.comm.rank == 0:
-                runtime.progress.warn(f"{error.message} {WITHOUT_ROWS}")
+                runtime.progress.warn(
+                    runtime.progress.spell_options(f"{error.message} {WITHOUT_ROWS}")
+                )
         runtime.comm.once(lambda: _write(path, run, census, sample, runtime))
     return path
 
 
 def _recorded_input(run: Run) -> list[Path]:
-    if not (paths := sources_of(run)):
+    if not (paths := run.sources()):
         raise StreamkmError("The run was not made from files.")
     if gone := [path for path in paths if not (path.is_file() or path.is_dir())]:  # Or a pipe.
         raise StreamkmError(f"The input {gone[0]} is gone.")
@@ -90,10 +93,10 @@ def _readings(run: Run, given: Reading) -> list[Reading]:
     """The user's way to read the rows; else the run's, and then the plain one, as for a store."""
     if given.given():
         return [given]
-    found = run.output.attributes
-    dataset = found.get("recipe", {}).get("input", {}).get("dataset")  # Of an h5py object, too.
-    recorded = Reading(**{"dataset": dataset} | found.get("reading", {}))
-    width, names = run.centers.shape[1], found.get("column_names")
+    found = run.attributes
+    dataset = (found.recipe or {}).get("input", {}).get("dataset")  # Of an h5py object, too.
+    recorded = Reading(**{"dataset": dataset} | found.reading)
+    width, names = run.centers.shape[1], found.column_names
     return [to_match(reading, width, names) for reading in dict.fromkeys([recorded, given])]
 
 

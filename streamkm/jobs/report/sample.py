@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from streamkm.base.arrays import Array
-from streamkm.base.engine import Scratch
 from streamkm.base.errors import StreamkmError
 from streamkm.base.geometry import squared_distances
 from streamkm.base.normalization import Normalization
+from streamkm.base.scratch import ScratchArray
 from streamkm.base.sizes import MIB
 from streamkm.base.table import Table
 from streamkm.jobs.job import Job
@@ -23,16 +23,13 @@ SPANS_PER_THREAD = 4  # Between two deliveries to the first rank.
 @dataclass(frozen=True)
 class Sample:
     picks: Picks
-    stored: Array  # The picked rows, in the input's order. Only the first rank has them.
+    stored: ScratchArray  # The picked rows, in the input's order, on the first rank.
     places: Array  # For each pick, where its row is among those.
     normalization: Normalization
-    scratch: Scratch
 
     def rows(self, picks: Array) -> Array:
         """Normalized, as the centers are."""
-        rows = self.normalization.apply(self.stored[self.places[picks]])
-        self.scratch.release(self.stored)
-        return rows
+        return self.normalization.apply(self.stored[:][self.places[picks]])
 
 
 def fetch_sample(job: Job, table: Table, run: Run, picks: Picks) -> Sample:
@@ -56,16 +53,14 @@ def fetch_sample(job: Job, table: Table, run: Run, picks: Picks) -> Sample:
         return part, rows
 
     job.runtime.progress.begin("sampling", len(order) // comm.size)
-    stored = job.scratch.array(0 if comm.rank else len(order) * width, table.dtype)
-    stored = stored.reshape(-1, width)
+    stored = job.runtime.scratch.zeros((0 if comm.rank else len(order), width), table.dtype)
     step = SPANS_PER_THREAD * sum(comm.allgather(workers.threads))
     for first in range(0, len(parts), step):
         taken = workers.map(take, parts[first : first + step][comm.rank :: comm.size])
         for delivery in comm.exchange([taken, *[[]] * (comm.size - 1)]):
             for part, rows in delivery:
                 stored[part] = rows
-                job.scratch.release(stored[part])
-    return Sample(picks, stored, np.argsort(order), run.normalization, job.scratch)
+    return Sample(picks, stored, np.argsort(order), run.normalization)
 
 
 def _check_distances(rows: Array, picks: Picks, run: Run, name: str) -> None:

@@ -22,7 +22,8 @@ class Piece:
     extent: range
     rows: int
     other_lines: int
-    empty_at_end: int  # Of the rows, how many at its end are separators alone.
+    empty: int  # Of the rows, how many are separators alone.
+    empty_at_end: int
     id_width: int
     indices: range  # From the least to the greatest in libsvm's rows.
 
@@ -89,18 +90,21 @@ def _count(file: TextFile, dialect: Dialect, extent: range) -> Piece:
         elif dialect.id_column is not None and len(found):
             cells = split_rows(lines.select(found), dialect)
             id_width = int(cells.spans[dialect.id_column :: dialect.width].lengths.max(initial=1))
-    empty_at_end = 0
+    empty = empty_at_end = 0
     if dialect.keeps_empty_rows:
         filled = np.flatnonzero(sort_lines(lines, dialect.separator)[0][found])
-        empty_at_end = len(found) - 1 - int(filled.max(initial=-1))
-    return Piece(extent, len(found), len(lines) - len(found), empty_at_end, id_width, indices)
+        empty, empty_at_end = len(found) - len(filled), len(found) - 1 - int(filled.max(initial=-1))
+    return Piece(
+        extent, len(found), len(lines) - len(found), empty, empty_at_end, id_width, indices
+    )
 
 
 def _drop_padding(pieces: list[Piece]) -> None:
     """Spreadsheets write lines of separators below the last row."""
     for at, piece in reversed([*enumerate(pieces)]):
         rows = piece.rows - piece.empty_at_end
-        pieces[at] = replace(piece, rows=rows, other_lines=piece.other_lines + piece.empty_at_end)
+        others, empty = piece.other_lines + piece.empty_at_end, piece.empty - piece.empty_at_end
+        pieces[at] = replace(piece, rows=rows, other_lines=others, empty=empty)
         if rows:
             break
 

@@ -44,7 +44,8 @@ def find_rows(lines: Lines, dialect: Dialect) -> Array:
     filled, marked = sort_lines(lines, dialect.separator)
     if dialect.keeps_empty_rows and not filled.all():
         empty = lines.select(np.flatnonzero(~filled))
-        marks = np.add.reduceat(empty.data == ord(dialect.separator), empty.starts, dtype=int)
+        mark = dialect.separator if dialect.width > 1 else '"'  # A lone empty cell is "".
+        marks = np.add.reduceat(empty.data == ord(mark), empty.starts, dtype=int)
         filled[~filled] = marks >= max(dialect.width - 1, 1)
     if dialect.worded and marked.any():
         cells = split_cells(lines.select(np.flatnonzero(marked)), dialect.separator)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamkm.base.errors import StreamkmError
 from streamkm.base.reading import Reading
-from streamkm.storage.columns import assign_roles, is_id_name
+from streamkm.storage.columns import SET_ASIDE, assign_roles, is_id_name
 from streamkm.storage.text.cells import BLANK
 from streamkm.storage.text.dialect import SEPARATORS, Dialect
 from streamkm.storage.text.faults import Fault, quote
@@ -32,7 +32,7 @@ def sniff(head: Lines, reading: Reading) -> Findings:
     if reading.separator is None and is_libsvm(head.select(find_rows(head, Dialect()))):
         if reading.id_column is not None:
             raise Fault("libsvm rows have no ids. Leave --id-column out.")
-        facts = {"format": "libsvm", "set aside": "the labels"}
+        facts = {"format": "libsvm", SET_ASIDE: "the labels"}
         return Findings(Dialect(sparse=True), Preamble(0), facts)
 
     sample = Sample(_split(head, reading))
@@ -68,7 +68,7 @@ def sniff(head: Lines, reading: Reading) -> Findings:
 
 def _split(head: Lines, reading: Reading) -> Split:
     if reading.separator is None:
-        commas_may_part = reading.decimal != "comma" or among(head.data, b'"').any()
+        commas_may_part = reading.decimal != "comma" or head.spans.matches(r'.*"[^"]+".*\s').any()
         return choose_split(head, "\t;|," if commas_may_part else "\t;|")
     mark = {**SEPARATORS, "space": BLANK, r"\t": "\t"}.get(reading.separator, reading.separator)
     if len(mark.encode()) != 1 or mark.isalnum() or mark in '\r\n".+-':
@@ -85,7 +85,7 @@ def _refuse_lone_commas(sample: Sample, preamble: Preamble) -> None:
         above = [*preamble.titles[-1:], *([] if preamble.header is None else [preamble.header])]
         rows = sample.head.spans[preamble.first_row :]
         named_once = above and sample.head.spans[max(above) :][:1].matches(r"\s*[^\s,#]+\s*")[0]
-        if named_once and rows.matches(r"\s*(?:[-+]?\d+(?:,\d+)?\s*)?").all():
+        if named_once and rows.matches(r'\s*(?:[-+]?\d+(?:,\d+)?|"")?\s*').all():
             raise Fault(
                 f"{quote(rows.text(0).strip())} may be one number or two. "
                 "Settle it with `--decimal comma` or `--separator comma`.",

@@ -15,7 +15,7 @@ from streamkm.base.reading import Reading, pick_columns
 from streamkm.base.runtime import Runtime
 from streamkm.base.table import Table
 from streamkm.storage.arrow import fixed_width
-from streamkm.storage.columns import settle_id_width
+from streamkm.storage.columns import PASSED_OVER, settle_id_width
 from streamkm.storage.interning import interned
 from streamkm.storage.stamps import stamp_bytes
 from streamkm.storage.text.census import Census, Piece, take_census
@@ -45,11 +45,13 @@ class TextTable(Table):
         self.facts = facts = findings.facts | file.source.facts
         self.name, self._file, self._dialect = file.name, file, interned(findings.dialect)
         self._identity = file.source.identity | {"reading": reading.given()}
+        if empty := sum(piece.empty for piece in pieces):  # Version 0.1.0 left these out.
+            self._identity["empty rows"] = empty
         self._token = object()
         self._pieces = [piece for piece in pieces if piece.rows]
         self._edges = np.cumsum([0, *(piece.rows for piece in self._pieces)])
         if passed := sum(piece.other_lines for piece in pieces):
-            facts["passed over"] = f"{passed} empty or comment lines among the rows"
+            facts[PASSED_OVER] = f"{passed} empty or comment lines among the rows"
         self.cuts = self._edges[:-1].tolist()
         longest_id = max((piece.id_width for piece in pieces), default=0)
         self.id_width = settle_id_width(longest_id, reading, facts)
@@ -80,8 +82,8 @@ class TextTable(Table):
     def files(self) -> list[Path]:
         return [*self._file.source.originals]
 
-    def content(self, limit: int) -> int:
-        return stamp_bytes(self.files(), limit)
+    def content(self, share: float) -> int:
+        return stamp_bytes(self.files(), share)
 
     def read(self, start: int, stop: int) -> Array:
         values, ids = [np.empty((0, self.shape[1]))], []

@@ -1,0 +1,70 @@
+"""A sample that one rank holds whole, for methods of many small steps that need no collectives."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from itertools import accumulate
+from typing import TypeVar
+
+import numpy as np
+
+from streamkm.base.arrays import Array
+from streamkm.base.comm import SerialComm
+from streamkm.base.normalization import Normalization
+from streamkm.base.progress import Progress
+from streamkm.base.runtime import Runtime
+from streamkm.base.scratch import ScratchArray
+from streamkm.base.sizes import MIB
+from streamkm.base.workers import Workers
+from streamkm.data.blocks import Blocks
+from streamkm.data.dataset import Dataset
+
+T = TypeVar("T")
+
+MESSAGE_BYTES = 8 * MIB
+
+
+class LocalDataset(Dataset):
+    """All rows are complete, and few enough for whole arrays with a value for each."""
+
+    def all_weights(self) -> Array:
+        return self.weights_of(slice(0, self.count))
+
+    def nearest(self, centers: Array, m: int, limits: Array | None = None) -> tuple[Array, Array]:
+        """What `Engine.ranker` finds, for all rows."""
+        find = self.engine.ranker(centers, m)
+        parts = self.map(lambda block: find(block, None if limits is None else limits[block.rows]))
+        labels, squared = zip(*parts, strict=True)
+        return np.concatenate(labels), np.concatenate(squared)
+
+    def of_points(self, points: Array) -> "LocalDataset":
+        """Some points in the normalized space, as a dataset to look for neighbours in."""
+        blocks = Blocks.over(ScratchArray(points), self._runtime, self.traits.k)
+        return LocalDataset(blocks, replace(self.traits, normalization=Normalization()), None)
+
+
+def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:
+    """Gather complete rows on the first rank, and give all ranks what `work` makes of them."""
+    runtime, comm = sample.blocks.runtime, sample.blocks.runtime.comm
+    stored = _gather(sample.blocks.whole(), runtime)
+    weights = None if sample.weights is None else _gather(sample.weights, runtime)
+    # The other ranks of the node sleep meanwhile, so this one has their cores.
+    with closing(Workers(runtime.workers.threads * comm.node_size, comm.check)) as workers:
+        serial = replace(runtime, comm=SerialComm(comm.check), workers=workers, progress=Progress())
+        blocks = Blocks.over(stored, serial, sample.traits.k)
+        return comm.once(lambda: work(LocalDataset(blocks, sample.traits, weights)))
+
+
+def _gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:
+    """On the first rank, the arrays of all ranks end to end; on the others, their own."""
+    if (comm := runtime.comm).size == 1:
+        return own
+    counts = comm.allgather(len(own))
+    whole = runtime.scratch.zeros((sum(counts) * (comm.rank == 0), *own.shape[1:]), own.dtype)
+    step = max(MESSAGE_BYTES // (comm.size * math.prod(own.shape[1:]) * own.dtype.itemsize), 1)
+    for first in range(0, max(counts), step):
+        parts = comm.exchange([own[first : first + step], *[own[:0]] * (comm.size - 1)])
+        for start, part in zip(accumulate(counts, initial=first), parts, strict=False):
+            whole[start : start + len(part)] = part
+    return own if comm.rank else whole
