@@ -5,31 +5,31 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamkm.base.errors import StreamkmError as StreamkmError
-    from streamkm.base.progress import Progress as Progress
+    from streamkm.api.cluster.cluster_job import cluster as cluster
+    from streamkm.api.convert import convert as convert
+    from streamkm.api.export.export_job import export as export
+    from streamkm.api.info import info as info
+    from streamkm.api.predict import predict as predict
+    from streamkm.api.report.report_job import report as report
+    from streamkm.api.run import Run as Run
+    from streamkm.api.run import load as load
+    from streamkm.core.errors import StreamkmError as StreamkmError
     from streamkm.estimator import KMeans as KMeans
-    from streamkm.jobs.clustering import cluster as cluster
-    from streamkm.jobs.converting import convert as convert
-    from streamkm.jobs.describing import info as info
-    from streamkm.jobs.export.exporting import export as export
-    from streamkm.jobs.predict import predict as predict
-    from streamkm.jobs.report.reporting import report as report
-    from streamkm.jobs.run import Run as Run
-    from streamkm.jobs.run import load as load
+    from streamkm.runtime.progress import Progress as Progress
 
 # Names are imported on first use, since numba alone would triple the time of `streamkm --help`.
 _HOMES = {
     "KMeans": "estimator",
-    "Progress": "base.progress",
-    "Run": "jobs.run",
-    "StreamkmError": "base.errors",
-    "cluster": "jobs.clustering",
-    "convert": "jobs.converting",
-    "export": "jobs.export.exporting",
-    "info": "jobs.describing",
-    "load": "jobs.run",
-    "predict": "jobs.predict",
-    "report": "jobs.report.reporting",
+    "Progress": "runtime.progress",
+    "Run": "api.run",
+    "StreamkmError": "core.errors",
+    "cluster": "api.cluster.cluster_job",
+    "convert": "api.convert",
+    "export": "api.export.export_job",
+    "info": "api.info",
+    "load": "api.run",
+    "predict": "api.predict",
+    "report": "api.report.report_job",
 }
 
 

@@ -9,20 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.comm import SerialComm
-from streamkm.base.errors import StreamkmError, import_extra
-from streamkm.base.normalization import Normalization
-from streamkm.base.progress import Progress
-from streamkm.base.settings import Computing, Resources, Settings
-from streamkm.comm.launch import launched
-from streamkm.jobs.clustering import cluster
+from streamkm.api.cluster.cluster_job import cluster
+from streamkm.api.run import Run
+from streamkm.api.transform import transform
+from streamkm.core.arrays import Array
+from streamkm.core.errors import StreamkmError, import_extra
+from streamkm.core.normalization import Normalization
+from streamkm.core.settings import DeviceOptions, Resources, Settings
 from streamkm.jobs.model import Model
-from streamkm.jobs.predicting import label_rows
-from streamkm.jobs.run import Run
-from streamkm.jobs.transforming import transform
-from streamkm.storage.objects import NamedRows, is_instance
-from streamkm.storage.schema import RunAttributes
+from streamkm.jobs.prediction import label_rows
+from streamkm.runtime.comm import SerialComm
+from streamkm.runtime.launcher import launched
+from streamkm.runtime.progress import Progress
+from streamkm.storage.container.schema import RunAttributes
+from streamkm.storage.formats.python_objects import NamedRows, is_instance
 
 import_extra("sklearn", "sklearn")
 
@@ -73,7 +73,7 @@ class KMeans(
         memory: int | str | None = Resources.memory,
         threads: int | None = Resources.threads,
         scratch: str | os.PathLike[str] | None = Resources.scratch,
-        device: str = Computing.device,
+        device: str = DeviceOptions.device,
         reading: dict[str, Any] | None = None,
         comm: Any = None,
     ) -> None:

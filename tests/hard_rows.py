@@ -70,14 +70,16 @@ KINDS = [
 ]
 
 
-def coarse_codes(wanted):
+def int8_codes(wanted):
     """Small inputs would never get 8-bit codes of their own accord."""
-    from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
+    from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-    return mock.patch("streamkm.engines.cpu.coarse_pays", return_value=wanted and HAS_BYTE_PRODUCTS)
+    return mock.patch(
+        "streamkm.engines.cpu.cpu_engine.int8_pays", return_value=wanted and HAS_BYTE_PRODUCTS
+    )
 
 
-def disagreements(kind, seed, device="cpu", coarse=False):
+def disagreements(kind, seed, device="cpu", is_int8=False):
     rng = np.random.default_rng([KINDS.index(kind), seed])
     d, k = rng.choice([1, 2, 3, 7, 16, 33, 70, 130]), rng.choice([2, 5, 12, 33])
     rows = kind(rng, rng.integers(300, 700), d)
@@ -90,7 +92,7 @@ def disagreements(kind, seed, device="cpu", coarse=False):
         {"init": "random", "normalize": "l2"},
         {"init": "orthogonal", "spherical": True},
     ][seed % 6]
-    with warnings.catch_warnings(), coarse_codes(coarse):
+    with warnings.catch_warnings(), int8_codes(is_int8):
         warnings.filterwarnings("ignore", "Only .* rows are distinct")
         wanted = streamkm.cluster(rows, k, device="reference", **options)
         memory = "1M" if seed % 2 else None

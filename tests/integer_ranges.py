@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from hard_rows import coarse_codes
+from hard_rows import int8_codes
 
 import streamkm
-from streamkm.kernels import codes
+from streamkm.kernels.cpu import quantize as codes
 
 
 def rounded_up(columns, norm):
@@ -24,10 +24,10 @@ def with_norm(values, norm):
     return values
 
 
-def mislabels(row, center, coarse):
+def mislabels(row, center, is_int8):
     """A sum that overflows turns negative, and the right center then seems the farthest."""
     centers = np.array([0 * center, 0.5 * center, -0.5 * center, center, -center])
-    with coarse_codes(coarse):
+    with int8_codes(is_int8):
         run = streamkm.cluster(centers, 5, init=centers, max_iter=0)
         predicted = run.predict(row[None])[0]
         rows = np.array([row, -row, *centers])
@@ -42,30 +42,30 @@ def full_lane():
     for vector, limits in ((row, codes.ROW_LIMITS), (center, codes.CENTER_LIMITS)):
         norm = min(limits[1], limits[0] * math.sqrt(len(lane)))
         vector[lane] = with_norm(rounded_up(len(lane), norm), norm) / norm
-    return mislabels(row, center, coarse=True)
+    return mislabels(row, center, is_int8=True)
 
 
 def full_pair():
     """Neighbouring bytes at their largest, whose two products are added with saturation."""
     row = np.zeros(64)
     row[1:3] = row[4:6] = 1
-    return mislabels(row, row, coarse=True)
+    return mislabels(row, row, is_int8=True)
 
 
 def widest_bytes():
-    return mislabels(row := np.ones(codes.WIDEST_COARSE), row, coarse=True)
+    return mislabels(row := np.ones(codes.WIDEST_INT8), row, is_int8=True)
 
 
 def one_word():
     """All of the norm in one int16."""
-    return mislabels(row := np.eye(16)[3], row, coarse=False)
+    return mislabels(row := np.eye(16)[3], row, is_int8=False)
 
 
 def widest_words():
     """As many columns as are allowed, and all round up."""
     row = np.full(1_000_000, 31.501)
     row[::3] = 32.501
-    return mislabels(row := with_norm(row, codes.REACH), row, coarse=False)
+    return mislabels(row := with_norm(row, codes.CODE_NORM), row, is_int8=False)
 
 
 CASES = [full_lane, full_pair, widest_bytes, one_word, widest_words]

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from streamkm.base.comm import SerialComm
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import running
-from streamkm.base.settings import Resources
-from streamkm.storage.containers import ArraySpec, Writer
-from streamkm.storage.opening import open_input
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.comm import SerialComm
+from streamkm.runtime.context import start_runtime
+from streamkm.storage.container.array_spec import ArraySpec
+from streamkm.storage.container.writer import ContainerWriter
+from streamkm.storage.open_input import open_input
 
 
 def opened(data, io="auto", **reading):
     """The table of binary data, which needs neither a spool nor its runtime later."""
-    with running(Resources(io=io, threads=1)) as runtime:
-        return open_input(data, Reading(**reading), runtime, None)
+    with start_runtime(Resources(io=io, threads=1)) as runtime:
+        return open_input(data, ReadOptions(**reading), runtime, None)
 
 
 def everything(table):
@@ -30,7 +31,7 @@ def write_container(path, arrays, chunk_rows, compress=False, small=None, **attr
         name: ArraySpec(values.shape, values.dtype, chunk_rows, compress)
         for name, values in arrays.items()
     }
-    writer = Writer(path, specs, SerialComm())
+    writer = ContainerWriter(path, specs, SerialComm())
     for name, values in arrays.items():
         writer.put(name, 0, values)
     writer.finish(small or {}, {"kind": "store", **attributes})

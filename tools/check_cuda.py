@@ -23,8 +23,9 @@ from hard_rows import KINDS, disagreements
 from runs import blobs, differences
 
 import streamkm
-from streamkm.base.sizes import GIB, parse_size
-from streamkm.engines.cuda import engine, gpu
+from streamkm.core.byte_sizes import GIB, parse_size
+from streamkm.engines.cuda import cuda_engine as engine
+from streamkm.engines.cuda import gpu
 from streamkm.kernels import cuda
 
 INTERPRETING = threading.RLock()  # The interpreter keeps its state in globals.
@@ -58,7 +59,7 @@ def streamed(coded_share: float) -> list[str]:
 
     def small_plan(source, room):
         plan = make_plan(source, 50_000)
-        stops = [0, *(span.stop for span in source.spans if span.stop <= 900 * coded_share)]
+        stops = [0, *(span.stop for span in source.slices if span.stop <= 900 * coded_share)]
         plans.append(plan._replace(coded=stops[-1]))
         return plans[-1]
 
@@ -87,7 +88,7 @@ def main() -> int:
     with (
         mock.patch.object(gpu, "Gpu", HostGpu),
         # The interpreter takes a constexpr divided by a tensor for another constexpr.
-        mock.patch.object(cuda, "REACH", cuda.REACH.value),
+        mock.patch.object(cuda, "REACH", cuda.CODE_NORM.value),
         # A GPU rounds square roots correctly, and PyTorch on a CPU does not.
         mock.patch.object(torch.Tensor, "sqrt", lambda self: torch.tensor(np.sqrt(self.numpy()))),
     ):

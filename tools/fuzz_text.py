@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from streamkm.base.errors import StreamkmError
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime, running
-from streamkm.base.settings import Resources
-from streamkm.storage.text.table import open_text
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import Runtime, start_runtime
+from streamkm.storage.formats.text.text_table import open_text
 
 WORDS = ["oak", "Zoë", "New York", "a,b", 'say "hi"', "x;y", "it's", "#7b", "東京", "Plot 7"]
 SPLINTERS = [*(bytes([byte]) for byte in b'"#%,;:|\t\n\r -.eD0x?\0\xff'), b"NA", b"\n\n", b'","']
@@ -71,7 +71,7 @@ def read(data: bytes, piece_bytes: int, runtime: Runtime, folder: Path) -> tuple
     """The rows and the ids, from pieces of the given size."""
     (path := folder / "table").write_bytes(data)
     with patch.object(runtime.memory, "text_bytes", piece_bytes):
-        table = open_text(path, Reading(), runtime, lambda: folder)
+        table = open_text(path, ReadOptions(), runtime, lambda: folder)
     count = table.shape[0]
     return table.read(0, count), [
         name for ids in table.read_ids(0, count) for name in ids
@@ -106,7 +106,7 @@ def check_damage(seed: int, runtime: Runtime, folder: Path) -> None:
 
 def main(seeds: int = 2000, first: int = 0) -> int:
     failures = 0
-    with running(Resources(threads=1)) as runtime:
+    with start_runtime(Resources(threads=1)) as runtime:
         for seed in range(first, first + seeds):
             for check in (check_round_trip, check_damage):
                 with tempfile.TemporaryDirectory() as folder:

@@ -6,24 +6,22 @@ from typing import Any
 import click
 
 import streamkm
-from streamkm.base.reading import Reading
-from streamkm.base.settings import (
-    PSC_INITIALIZER,
-    Computing,
-    Predicting,
-    Resources,
-    Saving,
-    Settings,
-    Storing,
-)
-from streamkm.cli import options
-from streamkm.cli.options import PATH, GroupedHelp, flags_of, showing
+from streamkm.cli import flags as options
+from streamkm.cli.flags import PATH, GroupedHelp, flags_of, showing
 from streamkm.cli.printing import show
-
-
-@click.group(
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import (
+    PSC_INITIALIZER,
+    DeviceOptions,
+    OutputOptions,
+    PredictOptions,
+    Resources,
+    Settings,
+    StoreOptions,
 )
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="streamkm")
 def commands() -> None:
     """k-means for data larger than memory.
@@ -43,7 +41,7 @@ def _show_run(run: "streamkm.Run", as_json: bool) -> None:
 
 @commands.command(cls=GroupedHelp)
 @click.argument("paths", nargs=-1, required=True, type=PATH, metavar="INPUT... STORE")
-@flags_of(Storing, Reading, Resources, Saving)
+@flags_of(StoreOptions, ReadOptions, Resources, OutputOptions)
 @options.as_json
 @options.quiet
 def convert(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -> None:
@@ -68,7 +66,7 @@ def convert(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -
     help="Clusters; or several, as in 2-8 or 8,16,32, to choose from by silhouette.",
 )
 @options.output("The run to write: NAME.zarr or NAME.h5.")
-@flags_of(Settings, Reading, Resources, Computing, Saving)
+@flags_of(Settings, ReadOptions, Resources, DeviceOptions, OutputOptions)
 @options.as_json
 @options.quiet
 def cluster(
@@ -84,7 +82,7 @@ def cluster(
 @click.argument("run", type=PATH)
 @options.inputs
 @options.output("The run to write: NAME.zarr or NAME.h5.")
-@flags_of(Predicting, Reading, Resources, Computing, Saving)
+@flags_of(PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions)
 @options.as_json
 @options.quiet
 def predict(
@@ -126,7 +124,7 @@ def export(run: Path, output: Path, quiet: bool, **flags: Any) -> None:
     type=PATH,
     help="The run's rows, if they have moved. Repeat it for several files.",
 )
-@flags_of(Reading, Resources)
+@flags_of(ReadOptions, Resources)
 @_force
 @options.quiet
 def report(run: Path, output: Path, inputs: tuple[Path, ...], quiet: bool, **flags: Any) -> None:
@@ -137,7 +135,7 @@ def report(run: Path, output: Path, inputs: tuple[Path, ...], quiet: bool, **fla
 
 @commands.command(cls=GroupedHelp)
 @click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
-@flags_of(Reading, Resources)
+@flags_of(ReadOptions, Resources)
 @options.as_json
 @options.quiet
 def info(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -> None:
@@ -160,7 +158,7 @@ def info(paths: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any) -> N
 @click.option("--kmeans_threshold", type=click.FloatRange(min=0), default=1e-3)
 def psc(source: Path, output: Path, **flags: Any) -> None:
     """Stand in for the kmeans program of Parallel Spectral Clustering."""
-    from streamkm.jobs.psc import cluster_as_psc
+    from streamkm.api.psc import cluster_as_psc
 
     with showing(quiet=False) as progress:
         cluster_as_psc(source, output, progress=progress, **flags)

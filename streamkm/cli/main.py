@@ -9,11 +9,11 @@ from contextlib import closing
 
 import click
 
-from streamkm.base.errors import StreamkmError
-from streamkm.base.signals import stop_on_signals
-from streamkm.base.wording import printable, with_flags
 from streamkm.cli.commands import commands
-from streamkm.comm.launch import connect, launched
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import printable, with_flags
+from streamkm.runtime.launcher import connect, launched
+from streamkm.runtime.signals import stop_on_signals
 
 
 def main() -> int:
@@ -22,7 +22,7 @@ def main() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     joined = False
     try:
-        with closing(connect()) as ranks, ranks.together():
+        with closing(connect()) as ranks, ranks.sharing_errors():
             joined = True
             return commands.main(prog_name="streamkm", standalone_mode=False) or 0
     except (Exception, KeyboardInterrupt) as error:

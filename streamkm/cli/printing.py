@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from streamkm.base.wording import printable
-from streamkm.comm.launch import launched
+from streamkm.core.messages import printable
+from streamkm.runtime.launcher import launched
 
 
 def show(figures: Mapping[str, Any], as_json: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""Which rank owns which rows, and how they stream through a memory budget."""
+"""Which rank owns which rows, how they stream in blocks, and their statistics."""

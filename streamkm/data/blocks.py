@@ -7,31 +7,31 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.engine import Block
-from streamkm.base.normalization import Normalization
-from streamkm.base.runtime import Runtime
-from streamkm.base.scratch import ScratchArray
-from streamkm.base.table import Table
+from streamkm.core.arrays import Array
+from streamkm.core.normalization import Normalization
 from streamkm.data.read_ahead import reading_ahead
-from streamkm.storage.binary import BinaryTable
-from streamkm.storage.memory import HeldArray
+from streamkm.engines.interface import Block
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.scratch import ScratchArray
+from streamkm.storage.arrays.array_table import ArrayTable
+from streamkm.storage.arrays.stored_array import MemoryArray
+from streamkm.storage.table import Table
 
 T = TypeVar("T")
 
 LEAST_PRODUCTS = 1 << 23  # Less work than this is not worth handing to another thread.
-PROBE_ROWS, PROBE_VALUES = 64, 1 << 18
+TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18
 
 
 def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:
     """Rows a block: enough to hide Python's overhead, few enough to fit and to share evenly."""
-    threads = runtime.workers.threads
+    threads = runtime.pool.threads
     worthwhile = LEAST_PRODUCTS // ((k + 32) * (table.shape[1] + 16))
     even = -(-count // (4 * threads)) if threads > 1 else count
     return min(runtime.memory.block_rows(table.row_bytes, top), max(even, worthwhile, 256))
 
 
-class Blocks:
+class BlockReader:
     """A `RowSource` over the rows `owned` of a table."""
 
     def __init__(
@@ -46,20 +46,20 @@ class Blocks:
         revisited: bool = True,
         is_sample: bool = False,
     ) -> None:
-        """As many leading pieces as fit in `keep_bytes` stay in memory between passes."""
+        """As many leading segments as fit in `keep_bytes` stay in memory between passes."""
         self.table, self.owned, self.runtime = table, owned, runtime
         self.count, self.width, self.dtype = len(owned), table.shape[1], table.dtype
         self.revisited, self.is_sample = revisited, is_sample
 
         length = block_length(table, runtime, self.count, k, top)
-        self._pieces = list(table.spans(owned, length))
-        self._firsts, spans = [0], []
-        for piece in map(self._local, range(len(self._pieces))):
-            # A piece that is decoded whole may make several blocks.
-            starts = range(piece.start, piece.stop, length)
-            spans += [slice(start, min(start + length, piece.stop)) for start in starts]
-            self._firsts.append(len(spans))
-        self.spans: Sequence[slice] = spans
+        self._segments = list(table.segments(owned, length))
+        self._firsts, slices = [0], []
+        for segment in map(self._local, range(len(self._segments))):
+            # A segment that is decoded whole may make several blocks.
+            starts = range(segment.start, segment.stop, length)
+            slices += [slice(start, min(start + length, segment.stop)) for start in starts]
+            self._firsts.append(len(slices))
+        self.slices: Sequence[slice] = slices
 
         # An array of another type or order is copied as it is read, so keeping it costs memory.
         ends = (owned.start, min(owned.start + 2, owned.stop))
@@ -70,24 +70,24 @@ class Blocks:
             self.count if self._in_memory else min(keep_bytes // table.row_bytes, self.count)
         )
         runtime.memory.take(0 if self._in_memory else kept_rows * table.row_bytes)
-        self._keep = bisect_right(self._pieces, owned.start + kept_rows, key=attrgetter("stop"))
+        self._keep = bisect_right(self._segments, owned.start + kept_rows, key=attrgetter("stop"))
         self._kept: dict[int, Array] = {}
         self._backwards = False
 
     @classmethod
-    def over(cls, stored: ScratchArray, runtime: Runtime, k: int) -> "Blocks":
+    def over(cls, stored: ScratchArray, runtime: Runtime, k: int) -> "BlockReader":
         """Rows that this rank has taken from a table."""
-        table = BinaryTable(HeldArray(stored), "the sample", dict, {})
+        table = ArrayTable(MemoryArray(stored), "the sample", dict, {})
         table.resident = not stored.in_file
         return cls(table, range(len(stored)), runtime, k, is_sample=True)
 
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
         start, stop, _ = (rows or slice(None)).indices(self.count)
-        first = bisect_right(self._pieces, self.owned.start + start, key=attrgetter("stop"))
-        last = bisect_left(self._pieces, self.owned.start + stop, key=attrgetter("start"))
+        first = bisect_right(self._segments, self.owned.start + start, key=attrgetter("stop"))
+        last = bisect_left(self._segments, self.owned.start + stop, key=attrgetter("start"))
         # Going back and forth finds the end of the last pass still in the system's cache.
         step = -1 if self._backwards else 1
-        turns = rows is None and self._keep < len(self._pieces) and not self.table.decoded
+        turns = rows is None and self._keep < len(self._segments) and not self.table.decoded
         self._backwards = turns and not self._backwards
         order = range(first, last)[::step]
         # Decoding is work for the cores, so only plain reads are worth starting early.
@@ -100,17 +100,17 @@ class Blocks:
                 self._kept[number] = stored
             blocks = self._blocks(number, stored)
             results = [work(block) for block in blocks if start <= block.rows.start < stop]
-            self.runtime.progress.advance(len(self._pieces[number]))
+            self.runtime.progress.advance(len(self._segments[number]))
             return results
 
-        with reading_ahead(self._read, early, self.runtime.workers.threads + 2) as read:
-            results = self.runtime.workers.map(visit, order)[::step]
-        return [result for piece in results for result in piece]
+        with reading_ahead(self._read, early, self.runtime.pool.threads + 2) as read:
+            results = self.runtime.pool.map(visit, order)[::step]
+        return [result for segment in results for result in segment]
 
-    def probe(self, normalization: Normalization) -> Array:
+    def typical_rows(self, normalization: Normalization) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
-        numbers = {len(self._pieces) * quarter // 4 for quarter in range(4) if self._pieces}
-        wanted = min(max(PROBE_VALUES // self.width, 1), PROBE_ROWS)
+        numbers = {len(self._segments) * quarter // 4 for quarter in range(4) if self._segments}
+        wanted = min(max(TYPICAL_VALUES // self.width, 1), TYPICAL_ROWS)
         picks = [
             rows[:: -(-len(rows) * len(numbers) // wanted)].copy()
             for rows in map(self._read, numbers)
@@ -122,7 +122,7 @@ class Blocks:
     def take(self, indices: Array | ScratchArray) -> ScratchArray:
         """The stored rows at ascending indices, counted from this rank's first row."""
         taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
-        starts = [*(piece.start - self.owned.start for piece in self._pieces), self.count]
+        starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
         edges = np.searchsorted(indices[:], starts)
 
         def copy(number: int) -> None:
@@ -132,7 +132,7 @@ class Blocks:
             else:
                 taken[part] = self.table.take(indices[part] + self.owned.start)
 
-        self.runtime.workers.map(copy, np.flatnonzero(np.diff(edges)).tolist())
+        self.runtime.pool.map(copy, np.flatnonzero(np.diff(edges)).tolist())
         return taken
 
     def whole(self) -> ScratchArray:
@@ -142,17 +142,19 @@ class Blocks:
         return self.take(np.arange(self.count))
 
     def _local(self, number: int) -> slice:
-        piece = self._pieces[number]
-        return slice(piece.start - self.owned.start, piece.stop - self.owned.start)
+        segment = self._segments[number]
+        return slice(segment.start - self.owned.start, segment.stop - self.owned.start)
 
     def _read(self, number: int) -> Array:
-        piece, kept = self._pieces[number], self._kept.get(number)
-        return self.table.read(piece.start, piece.stop) if kept is None else kept
+        segment, kept = self._segments[number], self._kept.get(number)
+        return self.table.read(segment.start, segment.stop) if kept is None else kept
 
     def _blocks(self, number: int, stored: Array) -> list[Block]:
         numbers = range(self._firsts[number], self._firsts[number + 1])
-        base = self.spans[numbers[0]].start
+        base = self.slices[numbers[0]].start
         return [
-            Block(n, self.spans[n], stored[self.spans[n].start - base : self.spans[n].stop - base])
+            Block(
+                n, self.slices[n], stored[self.slices[n].start - base : self.slices[n].stop - base]
+            )
             for n in numbers
         ]

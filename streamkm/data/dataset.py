@@ -7,21 +7,20 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.engine import Assigner, Block, Engine, EngineFactory, Tally
-from streamkm.base.errors import weightless
-from streamkm.base.normalization import Normalization, grain_of
-from streamkm.base.scratch import ScratchArray
-from streamkm.base.sums import Grid
-from streamkm.data.blocks import Blocks
-from streamkm.data.distinct import DistinctLargest
-from streamkm.data.selection import merge_largest, own_largest
+from streamkm.core.arrays import Array
+from streamkm.core.errors import no_weight_error
+from streamkm.core.exact_sums import FixedPoint
+from streamkm.core.normalization import Normalization, quantum_of
+from streamkm.data.blocks import BlockReader
+from streamkm.data.top_rows import TopDistinctRows, merge_largest, own_largest
+from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, EngineFactory
+from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Traits:
+class DatasetConfig:
     """What a dataset shares with its samples."""
 
     k: int  # Roughly; only for planning.
@@ -35,29 +34,35 @@ class Dataset:
     """Rows are numbered across the ranks; this rank's start at `first`."""
 
     def __init__(
-        self, blocks: Blocks, traits: Traits, weights: ScratchArray | None, incomplete: int = 0
+        self,
+        blocks: BlockReader,
+        config: DatasetConfig,
+        weights: ScratchArray | None,
+        incomplete: int = 0,
     ) -> None:
-        self.blocks, self.traits, self.weights = blocks, traits, weights
+        self.blocks, self.config, self.weights = blocks, config, weights
         self.width, self.incomplete, self.weighted = blocks.width, incomplete, weights is not None
         self._runtime, self._comm = blocks.runtime, blocks.runtime.comm
         counts = self._comm.allgather(blocks.count)
         self.count, self.first = sum(counts), sum(counts[: self._comm.rank])
 
-        grain, limit = traits.magnitudes
+        quantum, limit = config.magnitudes
         if self.weighted:
             lightest, heaviest = self._weight_range()
-            grain = grain_of(lightest * min(grain, 1.0) / 2)
+            quantum = quantum_of(lightest * min(quantum, 1.0) / 2)
             limit = heaviest * max(limit, 1.0) * 2
-        self._grid = Grid.spanning(grain, limit, self.count)
+        self._fixed_point = FixedPoint.spanning(quantum, limit, self.count)
 
     @cached_property
     def engine(self) -> Engine:
-        normalization = self.traits.normalization
-        return self.traits.make_engine(self.blocks, normalization, self.blocks.probe(normalization))
+        normalization = self.config.normalization
+        return self.config.make_engine(
+            self.blocks, normalization, self.blocks.typical_rows(normalization)
+        )
 
     @cached_property
     def _assigner(self) -> Assigner:
-        return self.engine.assigner(self.weights, self._grid)
+        return self.engine.assigner(self.weights, self._fixed_point)
 
     @property
     def labels(self) -> ScratchArray:
@@ -77,10 +82,10 @@ class Dataset:
     def begin(self, stage: str, passes: int | None = 1) -> None:
         self._runtime.progress.begin(stage, passes and passes * self.blocks.count)
 
-    def assign(self, centers: Array, measure: bool) -> Tally:
-        tally = self._assigner.assign(centers, measure)
-        self._comm.add_up(tally.buffer)
-        return tally
+    def assign(self, centers: Array, measure: bool) -> ClusterSums:
+        sums = self._assigner.assign(centers, measure)
+        self._comm.allreduce(sums.buffer)
+        return sums
 
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""
@@ -90,7 +95,7 @@ class Dataset:
         """The normalized rows at any indices."""
         wanted, places = np.unique(indices, return_inverse=True)
         stored = np.concatenate(self._comm.allgather(self.blocks.take(self._own(wanted))[:]))
-        return self.traits.normalization.apply(stored[places])
+        return self.config.normalization.apply(stored[places])
 
     def values_at(self, indices: Array, per_row: ScratchArray) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
@@ -110,12 +115,12 @@ class Dataset:
 
     def in_parallel(self, work: Callable[[slice], None], count: int, least: int) -> None:
         """Divide `range(count)` among this rank's threads, in slices of `least` or more."""
-        step = max(least, -(-count // self._runtime.workers.threads))
-        self._runtime.workers.map(work, [slice(at, at + step) for at in range(0, count, step)])
+        step = max(least, -(-count // self._runtime.pool.threads))
+        self._runtime.pool.map(work, [slice(at, at + step) for at in range(0, count, step)])
 
     def distances_to(self, centers: Array) -> ScratchArray:
         """For each of this rank's rows, the squared distance to the nearest center."""
-        squared, nearest = self.new_per_row(), self.engine.ranker(centers, 1)
+        squared, nearest = self.new_per_row(), self.engine.top_k(centers, 1)
 
         def measure(block: Block) -> None:
             squared[block.rows] = nearest(block, None)[1][:, 0]
@@ -132,12 +137,12 @@ class Dataset:
 
         `score` gives those of a slice of this rank's rows. NaN and −infinity never count.
         """
-        indices, scores = own_largest(count, score, self.blocks.spans, self._runtime.workers)
+        indices, scores = own_largest(count, score, self.blocks.slices, self._runtime.pool)
         return merge_largest(count, indices + self.first, scores, self._comm)
 
     def largest_distinct(self, count: int, score: Callable[[slice], Array]) -> Array:
         """The indices that `largest` would give if equal rows counted once. This costs a pass."""
-        best = DistinctLargest(count, self.traits.normalization)
+        best = TopDistinctRows(count, self.config.normalization)
         self.map(
             lambda block: best.offer(self.first + block.rows.start, block.stored, score(block.rows))
         )
@@ -148,8 +153,10 @@ class Dataset:
     def subset(self, indices: Array, weights: Array | None = None) -> Self:
         """The complete rows at ascending `indices`, each staying on its rank."""
         own_weights = None if weights is None else ScratchArray(weights[self._own_part(indices)])
-        blocks = Blocks.over(self.blocks.take(self._own(indices)), self._runtime, self.traits.k)
-        return type(self)(blocks, self.traits, own_weights)
+        blocks = BlockReader.over(
+            self.blocks.take(self._own(indices)), self._runtime, self.config.k
+        )
+        return type(self)(blocks, self.config, own_weights)
 
     def _own(self, indices: Array) -> Array:
         """Those of the ascending indices that are this rank's, counted from its first."""
@@ -161,10 +168,10 @@ class Dataset:
     def _weight_range(self) -> tuple[float, float]:
         """The least weight but zero, and the greatest."""
         lightest, heaviest = np.inf, 0.0
-        for weights in map(self.weights_of, self.blocks.spans):
+        for weights in map(self.weights_of, self.blocks.slices):
             lightest = weights.min(initial=lightest, where=weights > 0)
             heaviest = weights.max(initial=heaviest)
         least, greatest = zip(*self._comm.allgather((lightest, heaviest)), strict=True)
         if not max(greatest):
-            raise weightless()
+            raise no_weight_error()
         return min(least), max(greatest)

@@ -1,39 +1,43 @@
-"""From a table to a dataset: survey the rows, and settle how they are normalized."""
+"""From a table to a dataset: its statistics, its normalization and its weights."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from streamkm.base.errors import StreamkmError
-from streamkm.base.normalization import Normalization
-from streamkm.base.runtime import Runtime
-from streamkm.base.scratch import ScratchArray, ScratchSpace
-from streamkm.base.settings import Settings
-from streamkm.base.table import Survey, Table
-from streamkm.data.blocks import Blocks
-from streamkm.data.survey import MOMENT_BYTES, Surveyor
+from streamkm.core.errors import StreamkmError
+from streamkm.core.normalization import Normalization
+from streamkm.core.settings import Settings
+from streamkm.data.blocks import BlockReader
+from streamkm.data.statistics import MOMENT_BYTES, StatisticsCollector
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.scratch import ScratchArray, ScratchSpace
+from streamkm.storage.table import DataStatistics, Table
 
 HEAVIEST = 1e20  # Times a squared distance and the number of rows, this still fits in float64.
 
 
-def survey_of(
-    blocks: Blocks, count: int, row_number: Callable[[int], int], moments: bool, runtime: Runtime
-) -> Survey:
+def statistics_of(
+    blocks: BlockReader,
+    count: int,
+    row_number: Callable[[int], int],
+    moments: bool,
+    runtime: Runtime,
+) -> DataStatistics:
     """What `convert` recorded, or else what one pass finds; for very wide rows, several."""
-    recorded = blocks.table.survey
+    recorded = blocks.table.statistics
     if recorded and (recorded.mean or not moments):
         return recorded
     step, columns = runtime.memory.moments_bytes // MOMENT_BYTES, range(blocks.width * moments)
-    bands = [columns[first : first + step] for first in range(0, len(columns) or 1, step)]
-    runtime.progress.begin("surveying", blocks.count * len(bands))
+    column_groups = [columns[first : first + step] for first in range(0, len(columns) or 1, step)]
+    runtime.progress.begin("taking statistics", blocks.count * len(column_groups))
 
-    def survey(band: range) -> Survey:
-        surveyor = Surveyor(count, band)
-        blocks.map(lambda block: surveyor.add(block.rows.start, block.stored))
-        return surveyor.finish(runtime.comm, row_number)
+    def statistics(column_group: range) -> DataStatistics:
+        collector = StatisticsCollector(count, column_group)
+        blocks.map(lambda block: collector.add(block.rows.start, block.stored))
+        return collector.finish(runtime.comm, row_number)
 
-    found = [*map(survey, bands)]
+    found = [*map(statistics, column_groups)]
     if found[0].mean is None:
         return found[0]
     mean = tuple(value for part in found for value in part.mean or ())
@@ -41,12 +45,14 @@ def survey_of(
     return replace(found[0], mean=mean, deviation=deviation)
 
 
-def normalization_for(settings: Settings, survey: Survey) -> Normalization:
+def normalization_for(settings: Settings, statistics: DataStatistics) -> Normalization:
     unit_length = settings.normalize == "l2" or settings.spherical
     if settings.normalize != "standard":
         return Normalization(unit_length)
-    deviation = np.array(survey.deviation)
-    return Normalization(unit_length, np.array(survey.mean), np.where(deviation > 0, deviation, 1))
+    deviation = np.array(statistics.deviation)
+    return Normalization(
+        unit_length, np.array(statistics.mean), np.where(deviation > 0, deviation, 1)
+    )
 
 
 def read_weights(table: Table, rows: Table, owned: range, scratch: ScratchSpace) -> ScratchArray:
@@ -57,12 +63,12 @@ def read_weights(table: Table, rows: Table, owned: range, scratch: ScratchSpace)
             f"Give one for each of the {rows.shape[0]:,} rows, in a single column."
         )
     weights = scratch.zeros(len(owned), np.float64)
-    for span in table.spans(owned, 1 << 16):
-        part = weights[span.start - owned.start : span.stop - owned.start]
-        part[:] = table.read(span.start, span.stop)[:, 0]
+    for segment in table.segments(owned, 1 << 16):
+        part = weights[segment.start - owned.start : segment.stop - owned.start]
+        part[:] = table.read(segment.start, segment.stop)[:, 0]
         if len(bad := np.flatnonzero(~((part >= 0) & (part <= HEAVIEST)))):
             raise StreamkmError(
-                f"The weight of row {span.start + bad[0]} is {part[bad[0]]:g}. "
+                f"The weight of row {segment.start + bad[0]} is {part[bad[0]]:g}. "
                 f"Weights must be from 0 to {HEAVIEST:g}."
             )
     return weights

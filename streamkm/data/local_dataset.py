@@ -9,16 +9,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.comm import SerialComm
-from streamkm.base.normalization import Normalization
-from streamkm.base.progress import Progress
-from streamkm.base.runtime import Runtime
-from streamkm.base.scratch import ScratchArray
-from streamkm.base.sizes import MIB
-from streamkm.base.workers import Workers
-from streamkm.data.blocks import Blocks
+from streamkm.core.arrays import Array
+from streamkm.core.byte_sizes import MIB
+from streamkm.core.normalization import Normalization
+from streamkm.data.blocks import BlockReader
 from streamkm.data.dataset import Dataset
+from streamkm.runtime.comm import SerialComm
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.progress import Progress
+from streamkm.runtime.scratch import ScratchArray
+from streamkm.runtime.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
@@ -32,16 +32,16 @@ class LocalDataset(Dataset):
         return self.weights_of(slice(0, self.count))
 
     def nearest(self, centers: Array, m: int, limits: Array | None = None) -> tuple[Array, Array]:
-        """What `Engine.ranker` finds, for all rows."""
-        find = self.engine.ranker(centers, m)
+        """What `Engine.top_k` finds, for all rows."""
+        find = self.engine.top_k(centers, m)
         parts = self.map(lambda block: find(block, None if limits is None else limits[block.rows]))
         labels, squared = zip(*parts, strict=True)
         return np.concatenate(labels), np.concatenate(squared)
 
     def of_points(self, points: Array) -> "LocalDataset":
         """Some points in the normalized space, as a dataset to look for neighbours in."""
-        blocks = Blocks.over(ScratchArray(points), self._runtime, self.traits.k)
-        return LocalDataset(blocks, replace(self.traits, normalization=Normalization()), None)
+        blocks = BlockReader.over(ScratchArray(points), self._runtime, self.config.k)
+        return LocalDataset(blocks, replace(self.config, normalization=Normalization()), None)
 
 
 def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:
@@ -50,10 +50,10 @@ def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:
     stored = _gather(sample.blocks.whole(), runtime)
     weights = None if sample.weights is None else _gather(sample.weights, runtime)
     # The other ranks of the node sleep meanwhile, so this one has their cores.
-    with closing(Workers(runtime.workers.threads * comm.node_size, comm.check)) as workers:
-        serial = replace(runtime, comm=SerialComm(comm.check), workers=workers, progress=Progress())
-        blocks = Blocks.over(stored, serial, sample.traits.k)
-        return comm.once(lambda: work(LocalDataset(blocks, sample.traits, weights)))
+    with closing(ThreadPool(runtime.pool.threads * comm.node_size, comm.check)) as pool:
+        serial = replace(runtime, comm=SerialComm(comm.check), pool=pool, progress=Progress())
+        blocks = BlockReader.over(stored, serial, sample.config.k)
+        return comm.on_root(lambda: work(LocalDataset(blocks, sample.config, weights)))
 
 
 def _gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:
@@ -64,7 +64,7 @@ def _gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:
     whole = runtime.scratch.zeros((sum(counts) * (comm.rank == 0), *own.shape[1:]), own.dtype)
     step = max(MESSAGE_BYTES // (comm.size * math.prod(own.shape[1:]) * own.dtype.itemsize), 1)
     for first in range(0, max(counts), step):
-        parts = comm.exchange([own[first : first + step], *[own[:0]] * (comm.size - 1)])
+        parts = comm.alltoall([own[first : first + step], *[own[:0]] * (comm.size - 1)])
         for start, part in zip(accumulate(counts, initial=first), parts, strict=False):
             whole[start : start + len(part)] = part
     return own if comm.rank else whole

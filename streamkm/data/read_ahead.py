@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 
-from streamkm.base.arrays import Array
+from streamkm.core.arrays import Array
 
 Read = Callable[[int], Array]
 
 
 @contextmanager
 def reading_ahead(read: Read, early: Sequence[int], depth: int) -> Iterator[Read]:
-    """`read`, with the pieces `early` started in that order, `depth` ahead of as many consumers."""
+    """`read`, with the segments `early` started in that order, `depth` ahead of their use."""
     if not early:
         yield read
         return

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.engine import Assigner, Block, Engine, Ranker, Tally
-from streamkm.base.geometry import add_columns, lengths, squared_distances
-from streamkm.base.scratch import ScratchArray
-from streamkm.base.sums import Grid, ledger_of
+from streamkm.core.arrays import Array
+from streamkm.core.distance import add_columns, lengths, squared_distances
+from streamkm.core.exact_sums import FixedPoint, accumulator_of
+from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, TopK
+from streamkm.runtime.scratch import ScratchArray
 
 
 class ReferenceEngine(Engine):
-    def ranker(self, centers: Array, m: int) -> Ranker:
-        def rank(block: Block, limits: Array | None) -> tuple[Array, Array]:
+    def top_k(self, centers: Array, m: int) -> TopK:
+        def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
             rows = self.normalization.apply(block.stored)
             table = np.stack([squared_distances(rows, center) for center in centers], axis=1)
             labels = np.argsort(table, axis=1, kind="stable")[:, :m].astype(np.int32)
@@ -22,9 +22,9 @@ class ReferenceEngine(Engine):
             found = squared < (np.inf if limits is None else limits[:, None])
             return np.where(found, labels, -1), np.where(found, squared, np.nan)
 
-        return rank
+        return nearest
 
-    def align(self, block: Block, centers: Array, scores: Array) -> None:
+    def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         # A cosine does not depend on the length, so that step is left out of it.
         normalized = self.normalization.apply(block.stored)
         rows = replace(self.normalization, unit_length=False).apply(block.stored)
@@ -35,17 +35,19 @@ class ReferenceEngine(Engine):
             passed_over = (lengths(rows) == 0) | (normalized == center).all(axis=1)
             scores += np.where(passed_over, np.inf, cosines)
 
-    def assigner(self, weights: ScratchArray | None, grid: Grid) -> Assigner:
-        return ReferenceAssigner(self, weights, grid)
+    def assigner(self, weights: ScratchArray | None, fixed_point: FixedPoint) -> Assigner:
+        return ReferenceAssigner(self, weights, fixed_point)
 
 
 class ReferenceAssigner(Assigner):
-    def __init__(self, engine: Engine, weights: ScratchArray | None, grid: Grid) -> None:
-        super().__init__(engine.rows, weights, grid)
+    def __init__(
+        self, engine: Engine, weights: ScratchArray | None, fixed_point: FixedPoint
+    ) -> None:
+        super().__init__(engine.rows, weights, fixed_point)
         self._engine = engine
 
-    def assign(self, centers: Array, measure: bool) -> Tally:
-        nearest, total = self._engine.ranker(centers, 1), self.new_tally(len(centers))
+    def assign(self, centers: Array, measure: bool) -> ClusterSums:
+        nearest, total = self._engine.top_k(centers, 1), self.new_sums(len(centers))
         adding = threading.Lock()
 
         def assign_block(block: Block) -> None:
@@ -59,7 +61,10 @@ class ReferenceAssigner(Assigner):
             weights = 1.0 if self.weights is None else self.weights[block.rows][kept]
             gains = squared_distances(rows, centers[before]) - squared
             with adding:
-                total.ledgers += ledger_of(weights * squared), ledger_of(weights * gains)
+                total.accumulators += (
+                    accumulator_of(weights * squared),
+                    accumulator_of(weights * gains),
+                )
                 total.add(labels, rows, weights)
 
         self.rows.map(assign_block)

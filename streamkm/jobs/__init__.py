@@ -1,1 +1,1 @@
-"""What users ask for, from opening the input to committing the output."""
+"""The steps that several of the public functions share."""

@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streamkm.base.progress import Progress
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime, running
-from streamkm.base.scratch import ScratchSpace
-from streamkm.base.settings import Resources, Saving
-from streamkm.base.sizes import MIB
-from streamkm.base.table import Table
-from streamkm.jobs.agreement import check_same, check_same_paths, sample_of
-from streamkm.jobs.draft import Draft, check_apart
-from streamkm.jobs.in_memory import InMemory
-from streamkm.jobs.pacing import Pacer, pacing
-from streamkm.jobs.recipe import Recipe
-from streamkm.jobs.workplace import Filling, Workplace
+from streamkm.core.byte_sizes import MIB
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import OutputOptions, Resources
+from streamkm.jobs.rank_agreement import check_same, check_same_paths, sample_of
 from streamkm.kernels.compiler import announcing
-from streamkm.storage.columns import notices
-from streamkm.storage.opening import input_paths, named_paths, open_input
+from streamkm.output.checkpoint_timer import CheckpointTimer, timed_checkpoints
+from streamkm.output.in_memory import InMemoryTarget
+from streamkm.output.job_fingerprint import JobFingerprint
+from streamkm.output.staging import StagingFolder, check_no_overlap
+from streamkm.output.target import ArrayWriter, OutputTarget
+from streamkm.runtime.context import Runtime, start_runtime
+from streamkm.runtime.progress import Progress
+from streamkm.runtime.scratch import ScratchSpace
+from streamkm.storage.columns.roles import notices
+from streamkm.storage.open_input import input_paths, named_paths, open_input
+from streamkm.storage.table import Table
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 WHOLLY_COMPARED, SAMPLED = 256 * MIB, 4 * MIB  # Of larger input, only a sample is compared.
@@ -33,15 +33,15 @@ WHOLLY_COMPARED, SAMPLED = 256 * MIB, 4 * MIB  # Of larger input, only a sample 
 @dataclass(frozen=True)
 class Job:
     runtime: Runtime
-    workplace: Workplace
-    saving: Saving
+    target: OutputTarget
+    output_options: OutputOptions
 
-    def open(self, data: Any, reading: Reading | None = None) -> Table:
-        comm, watch, paths = self.runtime.comm, self.workplace.watch, named_paths(data)
+    def open(self, data: Any, read_options: ReadOptions | None = None) -> Table:
+        comm, watch, paths = self.runtime.comm, self.target.watch, named_paths(data)
         check_same_paths(comm, data)
         if comm.rank == 0:  # Text is read once even as it is opened.
             watch.add(path.absolute() for path in paths if path.is_file())
-        table = open_input(data, reading or Reading(), self.runtime, self.workplace.spool)
+        table = open_input(data, read_options or ReadOptions(), self.runtime, self.target.spool)
         if comm.rank == 0:
             watch.add(table.files())
         self.check_same("values", lambda: sample_of(table, in_files=bool(paths)))
@@ -50,40 +50,40 @@ class Job:
     def check_same(self, what: str, describe: Callable[[], Any]) -> None:
         check_same(self.runtime.comm, what, describe)
 
-    def identify(self, table: Table, weights: Table | None = None) -> Recipe:
-        """The part of a recipe that stands for the input."""
+    def identify(self, table: Table, weights: Table | None = None) -> JobFingerprint:
+        """The part of a fingerprint that stands for the input."""
 
-        def content() -> Recipe:
+        def content() -> JobFingerprint:
             names = zlib.crc32(json.dumps(table.column_names).encode())
             found = {"bytes or ids": _content(table), "column names": names}
             return found | {"weights": weights and _content(weights)}
 
-        first = self.runtime.comm.once(content)
-        self.workplace.watch.content_is_same = lambda: content() == first
+        first = self.runtime.comm.on_root(content)
+        self.target.watch.content_is_same = lambda: content() == first
         return {"input": table.identity(), "content": first}
 
-    def open_rows(self, data: Any, reading: Reading) -> Table:
+    def open_rows(self, data: Any, read_options: ReadOptions) -> Table:
         """The main input, with a word on what is left out of it."""
-        table = self.open(data, reading)
+        table = self.open(data, read_options)
         for notice in notices(table.facts):
             self.runtime.progress.say(notice)
         return table
 
     @contextmanager
-    def saving_with(self, save: Callable[[], None]) -> Iterator[Pacer]:
+    def checkpointing(self, save: Callable[[], None]) -> Iterator[CheckpointTimer]:
         def guarded_save() -> None:
-            self.workplace.before_saving()
+            self.target.before_saving()
             save()
 
-        with pacing(self.saving.checkpoint_every, guarded_save) as pacer:
-            yield pacer
+        with timed_checkpoints(self.output_options.checkpoint_every, guarded_save) as timer:
+            yield timer
 
     @contextmanager
-    def filling(self, writer: Filling) -> Iterator[Pacer]:
+    def writing_rows(self, writer: ArrayWriter) -> Iterator[CheckpointTimer]:
         """Within this block, this rank puts its rows. After it, those of all ranks are there."""
-        with self.saving_with(writer.save) as pacer:
-            yield pacer
-            self.runtime.comm.once(self.workplace.check_input)
+        with self.checkpointing(writer.save) as timer:
+            yield timer
+            self.runtime.comm.on_root(self.target.check_input)
             writer.complete()
 
     def share_of(self, ranges: Sequence[range]) -> list[range]:
@@ -95,18 +95,22 @@ class Job:
         return [rows for rows in parts if rows]
 
     def provenance(
-        self, data: Any, reading: Reading, table: Table, recipe: Callable[[], Recipe]
+        self,
+        data: Any,
+        read_options: ReadOptions,
+        table: Table,
+        fingerprint: Callable[[], JobFingerprint],
     ) -> dict[str, Any]:
-        """The fields of `Attributes`, which say what an output was made from."""
+        """The fields of `ContainerAttributes`, which say what an output was made from."""
         names = list(table.column_names) if table.column_names else None
-        found: dict[str, Any] = {"column_names": names, "reading": reading.given()}
-        if self.workplace.output:
-            found |= {"recipe": recipe(), "source": self.paths_of(data)}
+        found: dict[str, Any] = {"column_names": names, "reading": read_options.given()}
+        if self.target.output:
+            found |= {"recipe": fingerprint(), "source": self.paths_of(data)}
         return found
 
     def paths_of(self, data: Any) -> list[str]:
         """From the output's folder, so that they still hold when the two have moved together."""
-        folder = (self.workplace.output or Path()).parent.resolve()
+        folder = (self.target.output or Path()).parent.resolve()
         return [os.path.relpath(path.resolve(), folder) for path in input_paths(data)]
 
 
@@ -116,32 +120,32 @@ def _content(table: Table) -> Any:
 
 
 @contextmanager
-def working(
+def start_job(
     output: AnyPath | None,
     inputs: Sequence[Any],
     resources: Resources,
-    saving: Saving,
+    output_options: OutputOptions,
     comm: Any,
     progress: Progress | None,
     disposable: bool = False,
 ) -> Iterator[Job]:
     """A `disposable` output is resumed if it fits the job, and replaced if it does not."""
-    with running(resources, comm, progress) as runtime, announcing(runtime.progress.say):
-        workplace: Draft | InMemory
+    with start_runtime(resources, comm, progress) as runtime, announcing(runtime.progress.say):
+        target: StagingFolder | InMemoryTarget
         check_same(runtime.comm, "outputs", lambda: output and Path(output).name)
         if output is None:
-            workplace = InMemory(runtime)
+            target = InMemoryTarget(runtime)
         else:
-            check_apart(Path(output), [path for data in inputs for path in input_paths(data)])
-            workplace = Draft(Path(output), runtime, saving.force, disposable)
-        with closing(workplace):
-            if isinstance(workplace, Draft):
-                workplace.open()
+            check_no_overlap(Path(output), [path for data in inputs for path in input_paths(data)])
+            target = StagingFolder(Path(output), runtime, output_options.force, disposable)
+        with closing(target):
+            if isinstance(target, StagingFolder):
+                target.open()
             # Leaving this block stops all ranks, so that none writes while the folder is cleared.
-            with runtime.comm.together():
-                scratch = ScratchSpace(runtime.memory, runtime.scratch_folder or workplace.folder)
+            with runtime.comm.sharing_errors():
+                scratch = ScratchSpace(runtime.memory, runtime.scratch_folder or target.folder)
                 try:
-                    yield Job(replace(runtime, scratch=scratch), workplace, saving)
+                    yield Job(replace(runtime, scratch=scratch), target, output_options)
                 except Exception:
-                    workplace.check_input()  # A changed input is the cause of any other failure.
+                    target.check_input()  # A changed input is the cause of any other failure.
                     raise

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamkm.base.arrays import Array
-from streamkm.base.normalization import Normalization
-from streamkm.jobs.recipe import digest
-from streamkm.storage.schema import RunAttributes
+from streamkm.core.arrays import Array
+from streamkm.core.normalization import Normalization
+from streamkm.output.job_fingerprint import digest
+from streamkm.storage.container.schema import RunAttributes
 
 
 @dataclass(frozen=True)

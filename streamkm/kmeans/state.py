@@ -3,26 +3,26 @@
 from dataclasses import dataclass
 from typing import Any
 
-from streamkm.base.arrays import Array
+from streamkm.core.arrays import Array
 
 
 @dataclass(frozen=True)
-class Start:
+class Initialization:
     """Starting centers, or those chosen so far."""
 
     centers: Array
     complete: bool = True
-    candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: their figures.
+    candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: loss and silhouette.
 
 
 @dataclass(frozen=True)
-class State:
+class LloydState:
     """All that a run needs in order to go on. Labels and bounds are only caches."""
 
     centers: Array
     history: tuple[float, ...] = ()  # The loss of each assignment; the last one was to `centers`.
-    fall: float | None = None  # From the loss before that one.
-    summed: float = 0.0  # The last loss in the history that was summed afresh.
+    loss_decrease: float | None = None  # From the loss before that one.
+    last_summed_loss: float = 0.0  # The last loss in the history that was summed afresh.
 
     @property
     def iteration(self) -> int:
@@ -30,10 +30,10 @@ class State:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LloydResult:
     """The end of a run. The engine holds the labels and distances that belong to it."""
 
-    state: State
+    state: LloydState
     sizes: Array
     inertia: float
     converged: bool

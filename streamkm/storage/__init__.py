@@ -1,1 +1,1 @@
-"""Reading and writing files, one module a format."""
+"""Reading and writing files. Every input becomes a `Table`."""

@@ -104,7 +104,7 @@ def test_help_waits_for_no_heavy_library():
 def test_a_stage_with_nothing_to_count_still_shows_its_clock():
     source = """
 import sys
-from streamkm.cli import display
+from streamkm.cli import progress_bar as display
 
 display.LOG_SECONDS = 0.01
 with display.showing(quiet=False) as progress:

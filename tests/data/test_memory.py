@@ -12,9 +12,9 @@ from processes import script
 from runs import blobs, differences
 
 import streamkm
-from streamkm.base.sizes import GIB, MIB, format_size, parse_size
-from streamkm.data import machine
-from streamkm.storage.text.table import TextTable
+from streamkm.core.byte_sizes import GIB, MIB, format_size, parse_size
+from streamkm.runtime import machine
+from streamkm.storage.formats.text.text_table import TextTable
 
 PEAK = """
 import re, sys, streamkm

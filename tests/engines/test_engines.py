@@ -9,19 +9,19 @@ import hard_rows
 import integer_ranges
 import numpy as np
 import pytest
-from hard_rows import KINDS, coarse_codes, disagreements
+from hard_rows import KINDS, disagreements, int8_codes
 from numba import njit
 from processes import run
 from runs import DEVICES, blobs, differences, needs_gpu, squared_table
 
 import streamkm
-from streamkm.engines.desk import Desk
-from streamkm.engines.frames import make_frame
-from streamkm.kernels.codes import FIGURES, Codes, Panels
+from streamkm.engines.cpu.quantizer_choice import make_quantizer
+from streamkm.engines.cpu.workspace import Workspace
 from streamkm.kernels.compiler import FEATURES
-from streamkm.kernels.screen import pair_keys
-from streamkm.kernels.vector import lane, splat
-from streamkm.kernels.vector.products import HAS_BYTE_PRODUCTS
+from streamkm.kernels.cpu.quantize import STATS, CenterPanels, Codes
+from streamkm.kernels.cpu.screen import pair_bounds
+from streamkm.kernels.simd import lane, splat
+from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
 ENGINES = [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=needs_gpu)]
 AVX2 = "+sse4.2,+avx,+avx2,+fma"
@@ -33,10 +33,10 @@ INSTRUCTION_SETS = {
 }
 
 
-@pytest.mark.parametrize(("device", "coarse"), ENGINES)
+@pytest.mark.parametrize(("device", "is_int8"), ENGINES)
 @pytest.mark.parametrize("kind", KINDS)
-def test_hard_rows(kind, device, coarse):
-    assert [seed for seed in range(12) if disagreements(kind, seed, device, coarse)] == []
+def test_hard_rows(kind, device, is_int8):
+    assert [seed for seed in range(12) if disagreements(kind, seed, device, is_int8)] == []
 
 
 @pytest.mark.parametrize("name", INSTRUCTION_SETS)
@@ -56,25 +56,25 @@ def test_no_integer_overflows(case):
 
 
 def test_a_center_past_two_to_the_32_values_is_found(tmp_path):
-    frame = make_frame(np.zeros((1, 1 << 16)), coarse=False)
+    frame = make_quantizer(np.zeros((1, 1 << 16)), is_int8=False)
     slot, words = (1 << 16) + 1, np.ones(frame.pitch + 16, np.int16)
     plain = np.memmap(tmp_path / "sparse", np.int16, "w+", shape=(slot + 1, frame.pitch))
     plain[slot] = 3
-    figures = np.ones((FIGURES, slot + 1), np.float32)
-    panels = Panels(*[words] * 2, np.asarray(plain), figures, words, words)
+    figures = np.ones((STATS, slot + 1), np.float32)
+    panels = CenterPanels(*[words] * 2, np.asarray(plain), figures, words, words)
     codes = Codes(words, np.ones((1, 2), np.float32))
 
     @njit
     def key(frame, codes, panels, slot):
         rows, slots = splat(np.int32(0), 8), splat(np.int32(slot), 8)
-        return lane(pair_keys(frame, codes, rows, panels, slots)[0], 0)
+        return lane(pair_bounds(frame, codes, rows, panels, slots)[0], 0)
 
     assert key(frame, codes, panels, slot) == np.float32(3 * frame.pitch + frame.margin + 2)
 
 
 def test_bounds_spare_most_of_the_screening():
-    visits, label = [], Desk.label
-    with mock.patch.object(Desk, "label", lambda *a: visits.append(label(*a)) or visits[-1]):
+    visits, label = [], Workspace.label
+    with mock.patch.object(Workspace, "label", lambda *a: visits.append(label(*a)) or visits[-1]):
         options = {"init": "random", "max_iter": 20, "tol": 0, "threads": 1}
         streamkm.cluster(blobs(8000, 32, groups=64, spread=1.0), 64, **options)
     assert len(visits) > 10
@@ -92,23 +92,23 @@ def test_a_torn_cache_of_compiled_code_is_replaced(tmp_path):
         assert file.stat().st_size > 60
 
 
-@pytest.mark.parametrize(("device", "coarse"), ENGINES)
+@pytest.mark.parametrize(("device", "is_int8"), ENGINES)
 @pytest.mark.parametrize(("d", "k"), [(2, 700), (40, 150), (1100, 9)])
-def test_many_groups_tiles_and_blocks(d, k, device, coarse):
+def test_many_groups_tiles_and_blocks(d, k, device, is_int8):
     rows = blobs(3000, d, groups=40, spread=1.0, dtype="float32")
     options = {"init": "random", "max_iter": 12, "tol": 0}
-    with coarse_codes(coarse):
+    with int8_codes(is_int8):
         found = streamkm.cluster(rows, k, device=device, **options)
     assert differences(found, streamkm.cluster(rows, k, device="reference", **options)) == []
 
 
-@pytest.mark.parametrize("coarse", [False, True])
+@pytest.mark.parametrize("is_int8", [False, True])
 @pytest.mark.parametrize("top", [1, 7, 1100])
 @pytest.mark.filterwarnings("ignore:Only .* rows are distinct")
-def test_ranking_among_more_centers_than_are_held_at_once(top, coarse):
+def test_ranking_among_more_centers_than_are_held_at_once(top, is_int8):
     rows = np.random.default_rng(0).integers(2, size=(1300, 9), dtype="uint8")  # Full of ties.
     run = streamkm.cluster(rows, 1100, init=rows[:1100], max_iter=0)
-    with coarse_codes(coarse):
+    with int8_codes(is_int8):
         found, wanted = (
             streamkm.predict(run, rows, top=top, device=d) for d in ("cpu", "reference")
         )
@@ -159,19 +159,19 @@ def on_gpu(*values):
 
 
 @pytest.mark.parametrize(
-    ("margin", "zero", "trial", "device", "coarse"),
+    ("margin", "zero", "trial", "device", "is_int8"),
     [
-        ("kernels.codes.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", False),
-        ("kernels.codes.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", True),
-        ("kernels.codes.SLACK", 0.0, mislabels_at_the_hub, "cpu", False),
-        on_gpu("engines.cuda.batch.MARGIN_FACTOR", 0.0, mislabels_between_centers),
+        ("kernels.cpu.quantize.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", False),
+        ("kernels.cpu.quantize.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", True),
+        ("kernels.cpu.quantize.SLACK", 0.0, mislabels_at_the_hub, "cpu", False),
+        on_gpu("engines.cuda.device_arrays.MARGIN_FACTOR", 0.0, mislabels_between_centers),
         on_gpu("kernels.cuda.SLACK", 0.0, mislabels_at_the_hub),
     ],
 )
-def test_each_margin_is_needed_and_enough(margin, zero, trial, device, coarse):
-    if coarse and not HAS_BYTE_PRODUCTS:
+def test_each_margin_is_needed_and_enough(margin, zero, trial, device, is_int8):
+    if is_int8 and not HAS_BYTE_PRODUCTS:
         pytest.skip("this processor has no 8-bit screen")
-    with coarse_codes(coarse):
+    with int8_codes(is_int8):
         assert trial(device) == 0
         with mock.patch(f"streamkm.{margin}", zero):
             assert trial(device) > 0

@@ -1,6 +1,6 @@
 import numpy as np
 
-from streamkm.storage import checksums
+from streamkm.storage.arrays import checksums
 
 
 def test_the_standard_check_value():

@@ -14,17 +14,13 @@ import zarr
 from processes import script
 from stores import everything, opened, write_container
 
-from streamkm.base.comm import SerialComm
-from streamkm.base.errors import StreamkmError
-from streamkm.base.sizes import MIB
-from streamkm.storage.containers import (
-    ArraySpec,
-    Writer,
-    check_suffix,
-    chunk_rows_for,
-    is_ours,
-    open_container,
-)
+from streamkm.core.byte_sizes import MIB
+from streamkm.core.errors import StreamkmError
+from streamkm.runtime.comm import SerialComm
+from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
+from streamkm.storage.container.reader import is_container, open_container
+from streamkm.storage.container.writer import ContainerWriter
+from streamkm.storage.files.paths import check_suffix
 
 N = 1000
 ARRAYS = {
@@ -51,7 +47,7 @@ def start_writer(path, compress=False, inspect=None):
         name: ArraySpec(values.shape, values.dtype, CHUNK_ROWS[name], compress)
         for name, values in ARRAYS.items()
     }
-    return Writer(path, specs, SerialComm(), inspect)
+    return ContainerWriter(path, specs, SerialComm(), inspect)
 
 
 def put(writer, start, stop):
@@ -226,9 +222,11 @@ FULL_DISK = """
 import resource, sys
 from pathlib import Path
 import numpy as np
-from streamkm.base.errors import StreamkmError
-from streamkm.base.comm import SerialComm
-from streamkm.storage.containers import ArraySpec, Writer, open_container
+from streamkm.core.errors import StreamkmError
+from streamkm.runtime.comm import SerialComm
+from streamkm.storage.container.array_spec import ArraySpec
+from streamkm.storage.container.reader import Writer
+from streamkm.storage.container.reader import open_container
 
 path, rows = Path(sys.argv[1]), np.ones((9000, 8))
 for limit in (100, 50_000, 700_000, resource.RLIM_INFINITY):
@@ -262,7 +260,7 @@ def test_a_newer_format_is_ours_but_refused(path):
     else:
         with h5py.File(path, "r+") as file:
             file.attrs["format_version"] = 2
-    assert is_ours(path)
+    assert is_container(path)
     for read in open_container, opened:
         with pytest.raises(StreamkmError, match="format version 2"):
             read(path)
@@ -277,7 +275,7 @@ def test_what_others_wrote_is_not_ours(tmp_path):
     (tmp_path / "broken.zarr").mkdir()
     (tmp_path / "broken.zarr/zarr.json").write_text("[")
     for path in (*tmp_path.iterdir(), tmp_path, tmp_path / "absent.h5"):
-        assert not is_ours(path)
+        assert not is_container(path)
         with pytest.raises(StreamkmError, match=path.name):
             open_container(path)
 

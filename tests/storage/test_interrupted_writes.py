@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from processes import script
 
-from streamkm.storage.containers import open_container
+from streamkm.storage.container.reader import open_container
 
 N = 1000
 NAMES = ["plain.zarr", "plain.h5", "compressed.zarr", "compressed.h5"]
@@ -13,8 +13,10 @@ WRITE = f"""
 import os, signal, sys
 from pathlib import Path
 import numpy as np
-from streamkm.comm.launch import connect
-from streamkm.storage.containers import ArraySpec, Writer, open_container
+from streamkm.runtime.launcher import connect
+from streamkm.storage.container.array_spec import ArraySpec
+from streamkm.storage.container.reader import Writer
+from streamkm.storage.container.reader import open_container
 
 ROWS = np.arange({N} * 3.0).reshape(-1, 3)
 
@@ -55,8 +57,8 @@ with comm.together():
 """
 
 AT_EVERY_STEP = """
-import h5py, numcodecs, shutil, streamkm.storage.writing.hdf5_sink
-from streamkm.base.errors import StreamkmError
+import h5py, numcodecs, shutil, streamkm.storage.container.hdf5_writer
+from streamkm.core.errors import StreamkmError
 
 CHANGES = {"fsync", "pwrite", "replace", "mkdir", "ftruncate", "write", "close"}
 os.fsync = lambda descriptor: os.close(os.dup(descriptor))  # A kill spares the system's cache.

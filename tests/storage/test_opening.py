@@ -17,13 +17,13 @@ import scipy.sparse
 import zarr
 from stores import everything, ids_in, opened, write_container
 
-from streamkm.base.errors import StreamkmError
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import running
-from streamkm.base.settings import Resources
-from streamkm.base.table import Survey
-from streamkm.storage import byte_ranges
-from streamkm.storage.opening import input_paths, open_input
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import start_runtime
+from streamkm.storage.files import byte_ranges
+from streamkm.storage.open_input import input_paths, open_input
+from streamkm.storage.table import DataStatistics
 
 ROWS = np.arange(60.0).reshape(20, 3)
 on_linux = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads /proc")
@@ -275,7 +275,7 @@ def test_a_folder_of_shards():
     assert np.array_equal(everything(table), ROWS)
     assert table.dtype == "float32"
     assert table.facts["shards"] == "3 (2.npy, 10.npy, day=2/0.npy)"
-    assert list(table.cuts) == [0, 5, 15]
+    assert list(table.segment_starts) == [0, 5, 15]
     assert np.array_equal(opened(["in/10.npy", "in/2.npy"]).read(0, 1), ROWS[5:6])
     before = table.identity()
     Path("in/10.npy").rename("in/11.npy")
@@ -300,8 +300,8 @@ def test_shards_may_mix_text_and_binary():
     Path("2.csv").touch()
     frame[5:9].to_csv("3.csv", index=False)
     np.save("4.npy", ROWS[9:])
-    with running(Resources()) as runtime:
-        table = open_input(".", Reading(), runtime, None)
+    with start_runtime(Resources()) as runtime:
+        table = open_input(".", ReadOptions(), runtime, None)
         assert np.array_equal(everything(table), ROWS)
     assert table.text
     assert table.column_names == ["x", "y", "z"]
@@ -321,13 +321,16 @@ def test_shards_join_their_ids_and_agree_on_names():
 
 @pytest.mark.parametrize("suffix", [".zarr", ".h5"])
 def test_a_store_brings_its_survey_ids_and_names(suffix):
-    survey, ids = Survey(1.0, 59.0, (0.1, 0.2, 0.3), None, 0, None), np.arange(20).astype("S2")
+    survey, ids = (
+        DataStatistics(1.0, 59.0, (0.1, 0.2, 0.3), None, 0, None),
+        np.arange(20).astype("S2"),
+    )
     described = {"survey": asdict(survey), "column_names": ["a", "b", "c"]}
     path = write_container(Path(f"s{suffix}"), {"rows": ROWS, "ids": ids}, 8, **described)
     table, narrowed = opened(path), opened(path, columns="c,a")
-    assert (table.survey, table.column_names, table.id_width) == (survey, ["a", "b", "c"], 2)
+    assert (table.statistics, table.column_names, table.id_width) == (survey, ["a", "b", "c"], 2)
     assert np.array_equal(ids_in(table, 7, 17), ids[7:17])
-    assert (narrowed.survey, narrowed.column_names) == (None, ["c", "a"])
+    assert (narrowed.statistics, narrowed.column_names) == (None, ["c", "a"])
     (shutil.copytree if path.is_dir() else shutil.copy)(path, f"copy{suffix}")
     assert opened(f"copy{suffix}").identity() == table.identity()
     other = write_container(Path(f"other{suffix}"), {"rows": ROWS + 1}, 8)

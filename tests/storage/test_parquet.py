@@ -12,12 +12,12 @@ from numpy.testing import assert_array_equal
 from processes import script
 from stores import ids_in
 
-from streamkm.base.errors import StreamkmError
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import running
-from streamkm.base.settings import Resources
-from streamkm.storage import row_groups
-from streamkm.storage.parquet import open_parquet
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import start_runtime
+from streamkm.storage.formats.parquet import row_groups
+from streamkm.storage.formats.parquet.parquet_table import open_parquet
 
 ROWS = np.random.default_rng(0).uniform(0, 100, (50, 3))
 NAN = np.nan
@@ -29,9 +29,9 @@ def path(tmp_path):
 
 
 def open_table(path, whole_bytes=1 << 26, **reading):
-    with running(Resources()) as runtime:
+    with start_runtime(Resources()) as runtime:
         runtime.memory.decoded_bytes = whole_bytes
-        return open_parquet(path, Reading(**reading), runtime.memory)
+        return open_parquet(path, ReadOptions(**reading), runtime.memory)
 
 
 def written(path, columns, /, group=None, whole_bytes=1 << 26, **reading):
@@ -57,7 +57,7 @@ def test_every_form_keeps_its_values_and_type(path, form, dtype):
     else:
         columns = {"vector": pa.array(list(rows), kinds[form])}
     table = written(path, {"name": [f"é{at}" for at in range(50)], **columns}, group=16)
-    assert (table.shape, table.dtype, table.cuts) == ((50, 3), dtype, [0, 16, 32, 48])
+    assert (table.shape, table.dtype, table.segment_starts) == ((50, 3), dtype, [0, 16, 32, 48])
     for start, stop in ((0, 50), (16, 32), (19, 21), (15, 49), (7, 7)):
         assert_array_equal(table.read(start, stop), rows[start:stop], strict=True)
         assert ids_in(table, start, stop).tolist() == [f"é{n}".encode() for n in range(start, stop)]
@@ -138,7 +138,7 @@ def test_a_huge_row_group_is_read_in_parts(path, monkeypatch):
     monkeypatch.setattr(row_groups, "PART_BYTES", 240)
     rows = np.arange(1500.0).reshape(500, 3)
     table = written(path, {"id": range(500), "v": list(rows)}, group=255, whole_bytes=1000)
-    spans = list(table.spans(range(500), 500))
+    spans = list(table.segments(range(500), 500))
     assert max(map(len, spans)) == 10
 
     passes, batches = [], row_groups.RowGroups.batches
@@ -164,8 +164,8 @@ def test_reading_does_not_import_pandas(path):
     written(path, {"id": ["a", "b"], "x": [1.0, None], "y": [1, 2]})
     source = """
 import sys, pathlib
-from streamkm.storage.parquet import ParquetTable, Reading
-table = ParquetTable(pathlib.Path(sys.argv[1]), Reading(), 1 << 26)
+from streamkm.storage.formats.parquet.parquet_table import ParquetTable, ReadOptions
+table = ParquetTable(pathlib.Path(sys.argv[1]), ReadOptions(), 1 << 26)
 table.read(0, 2), [*table.read_ids(0, 2)]
 print("pandas" in sys.modules)"""
     assert script(source, path).stdout == "False\n"

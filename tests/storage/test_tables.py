@@ -14,7 +14,7 @@ from numcodecs import Blosc, Delta
 from stores import everything, opened, write_container
 from zarr.codecs import BytesCodec, GzipCodec, TransposeCodec
 
-from streamkm.base.arrays import ROW_TYPES
+from streamkm.core.arrays import ROW_TYPES
 
 N, D, CHUNK = 5000, 40, 2048  # Chunks large enough to be mapped, and the last one short.
 ROWS = np.random.default_rng(0).integers(0, 128, (N, D)).astype("float32")
@@ -156,7 +156,7 @@ def test_any_range_reads_as_contiguous_rows(reopen, io):
 
 def test_threads_read_and_take_from_spans(reopen):
     table = reopen()
-    spans = list(table.spans(range(N), 1500))
+    spans = list(table.segments(range(N), 1500))
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(lambda span: table.read(span.start, span.stop), spans))
     assert np.array_equal(np.concatenate(parts), ROWS)

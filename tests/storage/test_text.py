@@ -16,15 +16,15 @@ from numpy.testing import assert_array_equal
 from processes import script
 from stores import ids_in
 
-from streamkm.base.arrays import MAX_COLUMNS
-from streamkm.base.errors import StreamkmError
-from streamkm.base.reading import Reading, pick_columns
-from streamkm.base.runtime import running
-from streamkm.base.settings import Resources
-from streamkm.base.table import Table
-from streamkm.base.wording import with_flags
-from streamkm.storage.opening import open_input
-from streamkm.storage.text.lines import MAX_LINE
+from streamkm.core.arrays import MAX_COLUMNS
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import with_flags
+from streamkm.core.read_options import ReadOptions, pick_columns
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import start_runtime
+from streamkm.storage.formats.text.lines import MAX_LINE
+from streamkm.storage.open_input import open_input
+from streamkm.storage.table import Table
 
 NAN = np.nan
 PAIRS = [[1.5, 2], [3, -4.25]]
@@ -44,8 +44,8 @@ def read(tmp_path):
         path = content if isinstance(content, Path) else tmp_path / "rows.txt"
         if path is not content:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with running(Resources(threads=2)) as runtime:
-            table = open_input(path, Reading(**reading), runtime, lambda: tmp_path)
+        with start_runtime(Resources(threads=2)) as runtime:
+            table = open_input(path, ReadOptions(**reading), runtime, lambda: tmp_path)
         count = table.shape[0]
         rows = table.read(0, count)
         ids = [name.decode() for name in ids_in(table, 0, count)] if table.id_width else None
@@ -240,7 +240,7 @@ def test_options_settle_it(read, text, reading, rows):
 def test_columns_are_picked_by_name_number_and_range():
     assert pick_columns("c, 1-2,5-", 6, list("abcdef")) == [2, 0, 1, 4, 5]
     assert pick_columns("0,1", 3, ["", "0", "1"]) == [1, 2]
-    assert pick_columns(Reading(columns=np.arange(1, 3)).columns, 3) == [0, 1]
+    assert pick_columns(ReadOptions(columns=np.arange(1, 3)).columns, 3) == [0, 1]
     for choice, message in (("0", "1 to 3"), ("2-4", "1 to 3"), ("1,1-2", "twice"), ("", "No col")):
         with pytest.raises(StreamkmError, match=message):
             pick_columns(choice, 3)
@@ -308,7 +308,7 @@ def test_input_past_the_limits_is_refused_in_bounded_memory(
 def test_sparse_rows_are_made_dense_a_few_at_a_time(read):
     table = read("1 100000:1\n" * 40).table
     assert table.shape == (40, 100_000)
-    assert max(map(len, table.spans(range(40), 40))) <= 10
+    assert max(map(len, table.segments(range(40), 40))) <= 10
 
 
 def test_a_changed_file_is_noticed(read, tmp_path):
@@ -321,15 +321,15 @@ def test_a_changed_file_is_noticed(read, tmp_path):
 
 ON_RANKS = """
 import sys, pathlib, numpy as np
-from streamkm.base.reading import Reading
-from streamkm.base.settings import Resources
-from streamkm.base.runtime import running
-from streamkm.storage.text.table import open_text
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import start_runtime
+from streamkm.storage.formats.text.text_table import open_text
 
 folder, *sources = map(pathlib.Path, sys.argv[1:])
-with running(Resources(memory="6M")) as runtime:
+with start_runtime(Resources(memory="6M")) as runtime:
     for source in sources:
-        table = open_text(source, Reading(), runtime, lambda: folder)
+        table = open_text(source, ReadOptions(), runtime, lambda: folder)
         count = table.shape[0]
         saved = folder / f"{source.name}.{runtime.comm.rank}.npz"
         ids = np.concatenate([*table.read_ids(0, count)])

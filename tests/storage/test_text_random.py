@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from streamkm.base.runtime import running
-from streamkm.base.settings import Resources
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import start_runtime
 
 FUZZER = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "fuzz_text.py"))
 
 
 @pytest.fixture(scope="module")
 def runtime():
-    with running(Resources(threads=2)) as runtime:
+    with start_runtime(Resources(threads=2)) as runtime:
         yield runtime
 
 

@@ -65,7 +65,7 @@ def with_faiss(folder: Path) -> dict:
 
 def with_streamkm(folder: Path, name: str) -> dict:
     import streamkm
-    from streamkm.base.progress import Progress
+    from streamkm.runtime.progress import Progress
 
     marks = []
 

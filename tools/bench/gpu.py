@@ -14,7 +14,7 @@ import torch
 from timing import best_of, header, line, random_start
 
 import streamkm
-from streamkm.base.progress import Progress
+from streamkm.runtime.progress import Progress
 
 ITERATIONS = 20
 SHAPES = {

@@ -16,7 +16,7 @@ import psutil
 from timing import header, line
 
 import streamkm
-from streamkm.base.settings import INITIALIZERS
+from streamkm.core.settings import INITIALIZERS
 
 HUGE = 1 << 31
 

@@ -13,7 +13,7 @@ from timing import best_of, header, line, random_start
 from workloads import WORKLOADS, load
 
 import streamkm
-from streamkm.base.geometry import to_unit_length
+from streamkm.core.distance import to_unit_length
 
 BIN = Path(sys.executable).parent
 ITERATIONS = 20

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from streamkm.base.reading import Reading
-from streamkm.base.runtime import Runtime, running
-from streamkm.base.settings import Resources
-from streamkm.storage.parquet import ParquetTable
-from streamkm.storage.text.table import open_text
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import Resources
+from streamkm.runtime.context import Runtime, start_runtime
+from streamkm.storage.formats.parquet.parquet_table import ParquetTable
+from streamkm.storage.formats.text.text_table import open_text
 
 Reader = Callable[[Path], object]
 
@@ -27,10 +27,10 @@ Reader = Callable[[Path], object]
 def ours(path: Path, runtime: Runtime) -> None:
     """Everything: the dialect, the count of the rows, the rows and their ids."""
     if path.suffix == ".parquet":
-        table = ParquetTable(path, Reading(), 1 << 26)
+        table = ParquetTable(path, ReadOptions(), 1 << 26)
     else:
-        table = open_text(path, Reading(), runtime, lambda: path.parent)
-    for span in table.spans(range(table.shape[0]), table.shape[0]):
+        table = open_text(path, ReadOptions(), runtime, lambda: path.parent)
+    for span in table.segments(range(table.shape[0]), table.shape[0]):
         table.read(span.start, span.stop)
         if table.id_width:
             [*table.read_ids(span.start, span.stop)]
@@ -76,7 +76,7 @@ def seconds(reader: Reader, path: Path) -> float:
 
 def main(count: int = 200_000, width: int = 32) -> None:
     rows = np.random.default_rng(0).normal(size=(count, width))
-    with running(Resources(threads=1)) as runtime, tempfile.TemporaryDirectory() as folder:
+    with start_runtime(Resources(threads=1)) as runtime, tempfile.TemporaryDirectory() as folder:
         for path, name, peer in cases(rows, Path(folder)):
             readers = (partial(ours, runtime=runtime), peer)
             own, theirs = np.min([[seconds(r, path) for r in readers] for _ in range(3)], axis=0)

@@ -1,4 +1,4 @@
-"""A rank's GPU: its memory limit, and a lane of traffic to it for each thread."""
+"""A rank's GPU: its memory limit, and a CUDA stream for each thread."""
 
 import threading
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamkm.base.arrays import Array
-from streamkm.base.comm import Comm
-from streamkm.base.errors import StreamkmError
-from streamkm.base.sizes import parse_size
+from streamkm.core.arrays import Array
+from streamkm.core.byte_sizes import parse_size
+from streamkm.core.errors import StreamkmError
+from streamkm.runtime.comm import Comm
 
 
 class Gpu:
@@ -35,11 +35,11 @@ class Gpu:
         return self.limit - (torch.cuda.memory_allocated(self.device) - self._in_use)
 
     @contextmanager
-    def lane(self) -> Iterator[torch.cuda.Stream]:
+    def stream(self) -> Iterator[torch.cuda.ColumnReader]:
         """Work in this block overlaps that of other threads, and is complete at its end."""
         if not hasattr(self._thread, "stream"):
             self._thread.stream, self._thread.pinned = (
-                torch.cuda.Stream(self.device),
+                torch.cuda.ColumnReader(self.device),
                 torch.empty(0),
             )
         with torch.cuda.device(self.device), torch.cuda.stream(self._thread.stream):

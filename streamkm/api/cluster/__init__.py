@@ -1,0 +1,1 @@
+"""`cluster`: from the inputs to a dataset, through the fit, to a run."""

@@ -1,0 +1,79 @@
+"""Initialization and Lloyd's iterations, with checkpoints and progress around them."""
+
+import math
+from dataclasses import replace
+
+from streamkm.core.messages import counted
+from streamkm.core.settings import Settings
+from streamkm.data.dataset import Dataset
+from streamkm.jobs.job import Job
+from streamkm.kmeans.init.initializers import initialize
+from streamkm.kmeans.lloyd import StopCriteria, iterate
+from streamkm.kmeans.state import LloydResult, LloydState
+from streamkm.output.checkpoints import Checkpoint, Checkpoints
+from streamkm.output.target import OutputArrays
+
+USUAL_ITERATIONS = 20
+
+
+class CheckpointedFit:
+    """Every rank follows the checkpoints; the first one writes them."""
+
+    def __init__(self, job: Job, earlier: OutputArrays | None) -> None:
+        """`earlier` is a finished run to go on from, unless a checkpoint has come farther."""
+        self._job, folder = job, job.target.folder
+        self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
+        self.latest = job.runtime.comm.broadcast(self._files and self._files.load())
+        if earlier and not self.latest:
+            centers, history = earlier.read("centers"), earlier.read("history")
+            self.latest = Checkpoint.restore(centers, history, earlier.attributes)
+        self._saved = self.latest
+        self.resumed_from = self.latest.state.iteration if self.latest else None
+        if self.latest and self.latest.started:
+            job.runtime.progress.say(f"Resuming from iteration {self.resumed_from}.")
+        elif self.latest:
+            chosen = counted(len(self.latest.state.centers), "starting center")
+            job.runtime.progress.say(f"Resuming with {chosen}.")
+
+    def start(self, data: Dataset, ks: list[int], settings: Settings) -> Checkpoint:
+        """Choose the starting centers, or what is left of them."""
+        if not (self.latest and self.latest.started):
+            with self._job.checkpointing(self._save) as timer:
+                so_far = self.latest.state.centers if self.latest else None
+                for start in initialize(data, ks, settings, so_far):
+                    self.latest = Checkpoint.of_start(start)
+                    timer.tick()
+        assert self.latest
+        return self.latest
+
+    def iterate(self, data: Dataset, start: Checkpoint, settings: Settings) -> LloydResult:
+        criteria = StopCriteria(settings.max_iter, settings.tol)
+        data.begin("iterating")
+        with self._job.checkpointing(self._save) as timer:
+            for step in iterate(data, start.state, criteria):
+                if isinstance(step, LloydResult):
+                    break
+                self.latest = replace(start, state=step)
+                timer.tick()
+                remaining = _iterations_left(step, criteria)
+                self._job.runtime.progress.iterated(step.iteration, step.history[-1], remaining)
+            timer.now()
+        assert isinstance(step, LloydResult)
+        return step
+
+    def _save(self) -> None:
+        if self._files and self.latest and self.latest is not self._saved:
+            self._files.save(self.latest)
+            self._saved = self.latest
+
+
+def _iterations_left(state: LloydState, criteria: StopCriteria) -> int:
+    """A guess: the decrease of the loss tends to shrink with the square of the iteration."""
+    most = criteria.max_iter - state.iteration
+    if not (enough := criteria.tol * state.history[-1]):
+        return most
+    if state.loss_decrease is None:
+        return min(most, USUAL_ITERATIONS)
+    return math.ceil(
+        min(max(state.iteration * (math.sqrt(abs(state.loss_decrease) / enough) - 1), 0), most)
+    )

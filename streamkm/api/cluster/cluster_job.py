@@ -1,0 +1,177 @@
+"""`cluster`: the main job."""
+
+import operator
+import time
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.api.cluster.checkpointed_fit import CheckpointedFit
+from streamkm.api.cluster.inputs import (
+    ClusterInputs,
+    convert_large_text,
+    is_named,
+    load_dataset,
+    open_inputs,
+)
+from streamkm.api.run import Run
+from streamkm.core.errors import StreamkmError
+from streamkm.core.options import sort_options
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import DeviceOptions, OutputOptions, PredictOptions, Resources, Settings
+from streamkm.data.dataset import Dataset
+from streamkm.engines.devices import engine_for
+from streamkm.jobs.job import AnyPath, Job, start_job
+from streamkm.jobs.label_writing import Labeller, write_assignment
+from streamkm.jobs.memory_needs import require_for_labels
+from streamkm.jobs.model import Model
+from streamkm.kmeans.init.initializers import working_bytes
+from streamkm.kmeans.state import LloydResult, LloydState
+from streamkm.output.checkpoints import Checkpoint
+from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint, digest, is_same
+from streamkm.runtime.progress import Progress
+from streamkm.storage.container.schema import RunAttributes
+
+
+def cluster(
+    data: Any,
+    k: int | Sequence[int],
+    output: AnyPath | None = None,
+    *,
+    comm: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """Cluster the rows of `data` into k clusters; given several k, into the number that fits best.
+
+    `data` is a path, a list of paths, an array, a DataFrame, an h5py dataset or a Zarr array. The
+    options are the flags of `streamkm cluster`; `init` and `weights` may also be arrays. With an
+    `output`, the run is saved there and the same call again resumes it. `comm` is an mpi4py
+    communicator, all of whose ranks make this call.
+    """
+    return run_clustering(data, k, output, comm, progress, options)
+
+
+def run_clustering(
+    data: Any,
+    k: int | Sequence[int],
+    output: AnyPath | None,
+    comm: Any,
+    progress: Progress | None,
+    options: dict[str, Any],
+    disposable: bool = False,
+) -> Run:
+    clock = [time.perf_counter()]
+    groups = sort_options(options, Settings, ReadOptions, Resources, DeviceOptions, OutputOptions)
+    settings, read_options, resources, device_options, output_options = groups
+    ks, path = _cluster_counts(k), None if output is None else Path(output)
+    given = [data, settings.weights, None if is_named(settings.init) else settings.init]
+    with start_job(output, given, resources, output_options, comm, progress, disposable) as job:
+        described = _describe(ks, settings)
+        job.check_same("options", lambda: (described, read_options))
+        make_engine = engine_for(device_options, job.runtime.comm)
+        inputs = open_inputs(job, data, read_options, ks, settings)
+        count, width = inputs.table.shape
+        init_bytes = working_bytes(min(count, settings.sample or count), width, ks, settings)
+        require_for_labels(job.runtime, inputs.table, max(ks), init_bytes=init_bytes)
+        fingerprint = cache(lambda: _fingerprint(job, described, inputs))
+        earlier = job.target.begin(fingerprint)
+        finished = earlier and Run(earlier, path)
+        if finished and is_same(finished.attributes.recipe or {}, fingerprint()):
+            job.runtime.progress.say(f"{output} is already complete.")
+            return Run(finished.output, path, finished.n_iter).prefetched()
+
+        provenance = job.provenance(data, read_options, inputs.table, fingerprint)
+        provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
+        inputs = replace(inputs, table=convert_large_text(job, inputs.table))
+        dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
+        clock.append(time.perf_counter())
+        fitting = CheckpointedFit(job, earlier)
+        if inputs.centers is None or fitting.latest:
+            with job.runtime.memory.borrowing(init_bytes):
+                start = fitting.start(dataset, ks, settings)
+        else:
+            normalization = dataset.config.normalization
+            start = Checkpoint(
+                LloydState(inputs.centers.normalized(normalization, settings.spherical))
+            )
+        clock.append(time.perf_counter())
+        result = fitting.iterate(dataset, start, settings)
+        clock.append(time.perf_counter())
+        notes = replace(start, state=result.state).notes
+        _write(job, dataset, inputs, settings, result, provenance | notes)
+        done = job.target.commit()
+    clock.append(time.perf_counter())
+    stages = zip(("read", "initialize", "iterate", "write"), np.diff(clock).tolist(), strict=True)
+    timings = dict(stages, total=clock[-1] - clock[0])
+    return Run(done, path, fitting.resumed_from, timings).prefetched()
+
+
+def _cluster_counts(k: Any) -> list[int]:
+    try:
+        ks = sorted({operator.index(one) for one in (k if np.ndim(k) else [k])})
+    except TypeError:
+        ks = []
+    if not ks or ks[0] < 1:
+        raise StreamkmError(f"k must be a whole number, at least 1, or a list of them, not {k!r}.")
+    return ks
+
+
+def _describe(ks: list[int], settings: Settings) -> dict[str, Any]:
+    """The settings as JSON."""
+    return {
+        "k": ks[0] if len(ks) == 1 else ks,
+        **{spec.name: getattr(settings, spec.name) for spec in fields(settings)},
+        "init": settings.init if is_named(settings.init) else "given",
+        "weights": settings.weights is not None,
+    }
+
+
+def _fingerprint(job: Job, described: dict[str, Any], inputs: ClusterInputs) -> JobFingerprint:
+    given: JobFingerprint = (
+        {} if inputs.centers is None else {"init": digest(inputs.centers.values)}
+    )
+    given["weights"] = inputs.weights and inputs.weights.identity()
+    return as_fingerprint(
+        job="cluster", **job.identify(inputs.table, inputs.weights), **described | given
+    )
+
+
+def _write(
+    job: Job,
+    data: Dataset,
+    inputs: ClusterInputs,
+    settings: Settings,
+    result: LloydResult,
+    provenance: dict[str, Any],
+) -> None:
+    state, config = result.state, data.config
+    model = Model(state.centers, config.normalization)
+    if data.count == inputs.table.shape[0]:
+        writer, sizes, inertia = write_assignment(job, data), result.sizes, result.inertia
+    else:
+        labeller = Labeller(
+            model, config.make_engine, PredictOptions(settings.missing), inputs.weights
+        )
+        writer = labeller.write(job, inputs.table)
+        sizes, inertia = labeller.sizes, labeller.inertia
+
+    used = np.count_nonzero(sizes)
+    if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
+        job.runtime.progress.warn(
+            f"Only {used} rows are distinct{' and have weight' if inputs.weights else ''}, so "
+            f"{len(sizes) - used} of the {len(sizes)} clusters are empty."
+        )
+    attributes = RunAttributes(
+        **provenance,
+        unit_length=config.normalization.unit_length,
+        inertia=inertia,
+        n_iter=state.iteration,
+        converged=result.converged,
+    )
+    arrays = model.arrays() | {"sizes": sizes, "history": np.array(state.history)}
+    writer.finish(arrays, attributes.to_json())

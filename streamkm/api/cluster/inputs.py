@@ -1,0 +1,129 @@
+"""From what the user gave to a dataset that is ready for k-means."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamkm.api.cluster.given_centers import GivenCenters, open_centers
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import counted
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.rng import CounterRng
+from streamkm.core.settings import INITIALIZERS, PSC_INITIALIZER, Settings, StoreOptions
+from streamkm.data.blocks import BlockReader
+from streamkm.data.dataset import Dataset, DatasetConfig
+from streamkm.data.loading import normalization_for, read_weights, statistics_of
+from streamkm.data.statistics import check_statistics
+from streamkm.engines.interface import EngineFactory
+from streamkm.jobs.job import Job
+from streamkm.jobs.store_conversion import StoreConverter
+from streamkm.kmeans.init.sampling import stratified_indices
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.scratch import ScratchArray
+from streamkm.storage.container.writer import ContainerWriter
+from streamkm.storage.table import Table
+
+SAMPLED_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class ClusterInputs:
+    table: Table
+    weights: Table | None
+    centers: GivenCenters | None
+
+
+def is_named(init: Any) -> bool:
+    return isinstance(init, str) and init in (*INITIALIZERS, PSC_INITIALIZER)
+
+
+def open_inputs(
+    job: Job, data: Any, read_options: ReadOptions, ks: list[int], settings: Settings
+) -> ClusterInputs:
+    table = job.open_rows(data, read_options)
+    count = min(table.shape[0], settings.sample or table.shape[0])
+    if max(ks) > count:
+        rows = (
+            f"--sample is only {count}"
+            if count < table.shape[0]
+            else f"{table.name} has only {counted(count, 'row')}"
+        )
+        raise StreamkmError(f"k is {max(ks)}, and {rows}.")
+    weights = None if settings.weights is None else job.open(settings.weights)
+    centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
+    return ClusterInputs(table, weights, centers)
+
+
+def convert_large_text(job: Job, table: Table) -> Table:
+    """Text that will not stay in memory is converted, so that it is parsed only once."""
+    size = table.shape[0] * table.row_bytes
+    if not table.text or size <= job.runtime.memory.parsed_text_bytes * job.runtime.comm.size:
+        return table
+    store = job.target.subfolder("input") / "rows.zarr"
+    converter = StoreConverter(table, StoreOptions())
+    converter.fill(
+        job, ContainerWriter(store, converter.arrays, job.runtime.comm, converter.inspect), {}
+    )
+    stored = job.open(store)
+    stored.name = table.name
+    return stored
+
+
+def load_dataset(
+    job: Job,
+    inputs: ClusterInputs,
+    k: int,
+    settings: Settings,
+    make_engine: EngineFactory,
+    init_bytes: int,
+) -> Dataset:
+    """All rows, or those that `--sample` asks for."""
+    table, runtime = inputs.table, job.runtime
+    count, owned = table.shape[0], runtime.comm.share(table.shape[0])
+    weights = None
+    if inputs.weights:
+        weights = read_weights(inputs.weights, table, owned, runtime.scratch)
+    sampled = None
+    if settings.sample and settings.sample < count:
+        runtime.progress.begin("sampling")
+        rng = CounterRng.from_seed(settings.seed).child("fit")
+        sampled, weights = _sample(runtime, count, settings.sample, rng, weights)
+        blocks = BlockReader.over(BlockReader(table, owned, runtime, k).take(sampled), runtime, k)
+        count = settings.sample
+    else:
+        keep_bytes = runtime.memory.for_rows(len(owned), table.shape[1], k, 2 * init_bytes)
+        blocks = BlockReader(table, owned, runtime, k, keep_bytes=keep_bytes)
+
+    def row_number(own: int) -> int:
+        return owned.start + (own if sampled is None else int(sampled[own : own + 1][0]))
+
+    statistics = statistics_of(blocks, count, row_number, settings.normalize == "standard", runtime)
+    check_statistics(statistics, table, settings.missing)
+    if count - statistics.incomplete < k:
+        raise StreamkmError(
+            f"k is {k}, and only {count - statistics.incomplete} rows are complete."
+        )
+    normalization = normalization_for(settings, statistics)
+    sizes = normalization.magnitudes(
+        statistics.smallest, statistics.largest, table.dtype, blocks.width
+    )
+    config = DatasetConfig(k, normalization, settings.spherical, sizes, make_engine)
+    return Dataset(blocks, config, weights, statistics.incomplete)
+
+
+def _sample(
+    runtime: Runtime, count: int, size: int, rng: CounterRng, weights: ScratchArray | None
+) -> tuple[ScratchArray, ScratchArray | None]:
+    """This rank's sampled rows, counted from its first, and their weights."""
+    owned, found, step = runtime.comm.share(count), 0, SAMPLED_AT_ONCE * count // size
+    most = len(owned) * size // count + 4
+    indices = runtime.scratch.zeros(most, np.int64)
+    taken = runtime.scratch.zeros(0 if weights is None else most, np.float64)
+    for first in range(0, len(owned), step):
+        part = stratified_indices(count, size, rng, owned[first : first + step]) - owned.start
+        indices[found : found + len(part)] = part
+        if weights is not None:
+            taken[found : found + len(part)] = weights[part]
+        found += len(part)
+    return indices.head(found), None if weights is None else taken.head(found)

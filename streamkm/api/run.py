@@ -1,0 +1,158 @@
+"""The result of `cluster` or `predict`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.errors import StreamkmError
+from streamkm.core.normalization import Normalization
+from streamkm.jobs.model import Model
+from streamkm.output.target import OutputArrays
+from streamkm.storage.container.reader import RUN_COMES_FIRST, open_container
+from streamkm.storage.container.schema import RunAttributes
+
+FEW_ROWS = 1 << 20
+
+
+class Run:
+    """Arrays that are in a file are read when they are first asked for."""
+
+    def __init__(
+        self,
+        output: OutputArrays,
+        path: Path | None = None,
+        resumed_from: int | None = None,
+        timings: Mapping[str, float] | None = None,
+    ) -> None:
+        self.output, self.path = output, path
+        self.resumed_from = resumed_from  # The iteration that this call went on from.
+        self.timings = dict(timings or {})  # Seconds, for each stage of this call.
+        self.attributes = found = RunAttributes.parse(output.attributes)
+        self.inertia, self.n_iter, self.converged = found.inertia, found.n_iter, found.converged
+        self.settings, self.candidates = found.settings, list(found.candidates)
+
+    @cached_property
+    def labels(self) -> Array:
+        """(n,) int32; −1 for a skipped row."""
+        return self._read("labels")
+
+    @cached_property
+    def distances(self) -> Array:
+        """(n,) from each normalized row to its center; NaN for a skipped row."""
+        return self._read("distances")
+
+    @cached_property
+    def top_labels(self) -> Array:
+        """(n, top), nearest first."""
+        return self._read("top_labels") if self._has("top_labels") else self.labels[:, None]
+
+    @cached_property
+    def top_distances(self) -> Array:
+        """(n, top)."""
+        return self._read("top_distances") if self._has("top_labels") else self.distances[:, None]
+
+    @cached_property
+    def ids(self) -> Array | None:
+        """(n,) text, if the input names its rows."""
+        return np.strings.decode(self._read("ids"), "utf-8") if self._has("ids") else None
+
+    @cached_property
+    def centers(self) -> Array:
+        """(k, d) float64, among the normalized rows."""
+        return self._read("centers")
+
+    @cached_property
+    def sizes(self) -> Array:
+        """(k,) rows in each cluster."""
+        return self._read("sizes")
+
+    @cached_property
+    def history(self) -> Array:
+        """(n_iter + 1,) the loss of each assignment."""
+        return self._read("history")
+
+    @cached_property
+    def normalization(self) -> Normalization:
+        columns = (self._read("mean"), self._read("scale")) if self._has("mean") else (None, None)
+        return Normalization(self.attributes.unit_length, *columns)
+
+    @cached_property
+    def count(self) -> int:
+        return self.output.shape("labels")[0]
+
+    @property
+    def model(self) -> Model:
+        return Model(self.centers, self.normalization, self.attributes, self.history, self.path)
+
+    def prefetched(self) -> Self:
+        """Read now what is small, so that it outlives a file that is replaced or removed."""
+        per_row = ("labels", "distances") if self.count <= FEW_ROWS else ()
+        for name in ("centers", "sizes", "history", "normalization", *per_row):
+            getattr(self, name)
+        return self
+
+    def predict(self, data: Any, **options: Any) -> Array:
+        """The label of each row of `data`. For distances too, call `streamkm.predict`."""
+        from streamkm.jobs.prediction import label_rows  # Late: `info` and `export` need no numba.
+
+        return np.require(label_rows(self.model, data, **options).read("labels"), requirements="W")
+
+    def sources(self) -> list[Path]:
+        """Where the input was, if it came from files."""
+        return self._resolved(self.attributes.source)
+
+    def files(self) -> list[Path]:
+        """The run's own, and those of its input and its weights."""
+        weights = self._resolved(self.attributes.weights_source)
+        return [*filter(None, [self.path]), *self.sources(), *weights]
+
+    def summary(self) -> dict[str, Any]:
+        """The main results, as JSON."""
+        k, width = self.centers.shape
+        return {
+            "output": self.path and str(self.path),
+            "rows": self.count,
+            "skipped": self.count - int(self.sizes.sum()),
+            "columns": width,
+            "k": k,
+            "inertia": self.inertia,
+            "n_iter": self.n_iter,
+            "converged": self.converged,
+            "resumed_from": self.resumed_from,
+            "candidates": self.candidates,
+            "timings": self.timings,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is large stays in its file."""
+        if self.path and self.prefetched().count <= FEW_ROWS:
+            _ = self.ids, self.top_labels, self.top_distances
+        return self.__dict__
+
+    def __repr__(self) -> str:
+        shown = ("rows", "k", "inertia", "n_iter", "converged")
+        return f"Run({', '.join(f'{n}={v!r}' for n, v in self.summary().items() if n in shown)})"
+
+    def _resolved(self, paths: list[str] | None) -> list[Path]:
+        folder = self.path.resolve().parent if self.path else Path()
+        return [(folder / path).resolve() for path in paths or ()]
+
+    def _has(self, name: str) -> bool:
+        return name in self.output.names
+
+    def _read(self, name: str) -> Array:
+        return np.require(self.output.read(name), requirements="W")
+
+
+def load(run: Any) -> Run:
+    """The finished run at a path."""
+    if isinstance(run, Run):
+        return run
+    container = open_container(Path(run))
+    if not container.is_run:
+        raise StreamkmError(f"{run} is a store, not a run. {RUN_COMES_FIRST}")
+    return Run(container, Path(run))

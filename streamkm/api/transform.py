@@ -1,0 +1,75 @@
+"""The distance from every row to every center."""
+
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.options import sort_options
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import MissingOptions, OutputOptions, Resources
+from streamkm.data.statistics import check_magnitude, incomplete_row
+from streamkm.jobs.column_matching import check_columns, read_options_for
+from streamkm.jobs.job import start_job
+from streamkm.jobs.model import Model
+
+VALUES_AT_ONCE = 1 << 17
+LEAST_ROWS = 128  # With fewer, a matrix product waits for the centers to load.
+CANCELLED = 1e-4  # A squared distance below this share of the row's squared length has lost digits.
+
+
+def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **options: Any) -> Array:
+    """Euclidean distances (n, k) from the normalized rows. Every rank computes all of them."""
+    cleaning, read_options, resources = sort_options(
+        options, MissingOptions, ReadOptions, Resources
+    )
+    with start_job(None, [], resources, OutputOptions(), comm, None) as job:
+        table, (k, width) = (
+            job.open(data, read_options_for(model, read_options)),
+            model.centers.shape,
+        )
+        check_columns(model, table, read_options)
+        distances, ruler = np.empty((table.shape[0], k), dtype), _DistanceMatrix(model.centers)
+        step = max(VALUES_AT_ONCE // (k + width), LEAST_ROWS)
+
+        def measure(segment: range) -> None:
+            stored, out = (
+                table.read(segment.start, segment.stop),
+                distances[segment.start : segment.stop],
+            )
+            check_magnitude(stored, table)
+            for at in range(0, len(segment), step):
+                rows = model.normalization.apply(stored[at : at + step])
+                if not (finite := np.isfinite(rows)).all():
+                    incomplete = ~finite.all(axis=1)
+                    if cleaning.missing == "error":
+                        raise incomplete_row(table, segment.start + at + int(incomplete.argmax()))
+                    rows[incomplete] = np.nan
+                np.sqrt(ruler.squared_distances(rows), out=out[at : at + step], casting="same_kind")
+
+        job.runtime.pool.map(measure, list(table.segments(range(table.shape[0]), 4 * step)))
+    return distances
+
+
+class _DistanceMatrix:
+    """‖x − c‖² = ‖x‖² − 2 x·c + ‖c‖² in one matrix product, about an origin among the centers."""
+
+    def __init__(self, centers: Array) -> None:
+        self._centers, self._origin = centers, np.median(centers, axis=0)
+        moved = centers - self._origin
+        self._factors = np.vstack([-2 * moved.T, np.ones(len(moved)), _squared_lengths(moved)])
+
+    def squared_distances(self, rows: Array) -> Array:
+        terms = np.empty((len(rows), len(self._factors)))
+        moved = np.subtract(rows, self._origin, out=terms[:, :-2])
+        terms[:, -2], terms[:, -1] = _squared_lengths(moved), 1
+        squared = terms @ self._factors
+        undecided = np.flatnonzero(squared <= CANCELLED * terms[:, -2:-1])
+        for start in range(0, len(undecided), len(rows)):
+            row, center = np.divmod(undecided[start : start + len(rows)], len(self._centers))
+            squared[row, center] = _squared_lengths(rows[row] - self._centers[center])
+        return squared
+
+
+def _squared_lengths(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)

@@ -1,1 +1,0 @@
-"""What every layer shares: interfaces, settings, exact sums, random numbers and errors."""

@@ -1,1 +1,0 @@
-"""How ranks talk to each other: alone, or over MPI."""

@@ -1,0 +1,114 @@
+"""How to read an input, where the file alone does not say or the user knows better."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from streamkm.core.errors import StreamkmError
+from streamkm.core.options import Options, option
+
+Choice: TypeAlias = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class ReadOptions(Options):
+    """The defaults leave everything to the file."""
+
+    heading = "Reading the input"
+    columns: str | int | Sequence[str | int] | None = option(
+        None,
+        "Columns to use: names, numbers from 1, or ranges, as in age,3,5-9.  [default: numeric]",
+        metavar="LIST",
+    )
+    id_column: str | int | None = option(
+        None, "The column that names the rows: a name, or a number from 1.", metavar="COLUMN"
+    )
+    dataset: str | None = option(
+        None, "The array in a Zarr or HDF5 file, or the list column in Parquet.", metavar="NAME"
+    )
+    encoding: str | None = option(None, "Text encoding, such as cp1252.", metavar="NAME")
+    separator: str | None = option(
+        None, "Between cells of text: blank, tab, comma, semicolon or a character.", metavar="MARK"
+    )
+    header: str = option("auto", "Whether text has a line of column names.", ("auto", "yes", "no"))
+    decimal: str = option("auto", "The decimal mark in text.", ("auto", "point", "comma"))
+    skip_lines: int | None = option(None, "Lines of text to pass over at the top.", int, least=0)
+    raw_type: str | None = option(
+        None, "Number type of a binary file without a header, such as float32.", metavar="TYPE"
+    )
+    raw_width: int | None = option(None, "Columns of a binary file without a header.", int, least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("columns", "id_column"):  # Ranges and NumPy's types would not go into JSON.
+            choice = getattr(self, name)
+            if isinstance(choice, Integral):
+                object.__setattr__(self, name, int(choice))
+            elif choice is not None and not isinstance(choice, str):
+                object.__setattr__(self, name, tuple(_items(choice)))
+
+    def choice_among(self, width: int, names: Sequence[str] | None) -> Choice | None:
+        """Which of an input's columns to use; None leaves it to their types."""
+        return self.columns
+
+    def lists_by_name(self, names: Sequence[str]) -> bool:
+        """Whether the user asked for just these columns, by their names."""
+        return self.columns is not None and [*names] in ([self.columns], _items(self.columns))
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name in (spec.name for spec in fields(ReadOptions))
+            if (value := getattr(self, name)) != getattr(ReadOptions, name)
+        }
+
+
+def pick_columns(choice: Choice, width: int, names: Sequence[str] | None = None) -> list[int]:
+    """The chosen columns' positions from 0, in the order given. People count them from 1.
+
+    A range is 3-7, or 3- for all from the third. Text that holds nothing but columns' names
+    means those columns, even if the names are numbers.
+    """
+    known = {name: at for at, name in reversed(list(enumerate(names or ())))}
+    items = [choice] if isinstance(choice, str) and choice in known else _items(choice)
+    if all(item in known for item in items):
+        picked = [known[str(item)] for item in items]
+    else:
+        picked = [at for item in items for at in _positions(item, width, known)]
+    if not picked:
+        raise StreamkmError("No column is chosen. Give at least one name or number.")
+    if repeated := [at for at, count in Counter(picked).items() if count > 1]:
+        raise StreamkmError(f"Column {repeated[0] + 1} is chosen twice in {choice!r}.")
+    return picked
+
+
+def pick_id_column(choice: Choice, width: int, names: Sequence[str] | None = None) -> int:
+    """The position of the one chosen column."""
+    first, *others = pick_columns(choice, width, names)
+    if others:
+        raise StreamkmError(f"--id-column takes one column, but {choice!r} is {len(others) + 1}.")
+    return first
+
+
+def _items(choice: Any) -> list[str | int]:
+    if isinstance(choice, str):
+        return [item.strip() for item in choice.split(",") if item.strip()]
+    items = choice if isinstance(choice, Iterable) else [choice]
+    return [int(item) if isinstance(item, Integral) else str(item) for item in items]
+
+
+def _positions(item: str | int, width: int, known: dict[str, int]) -> Sequence[int]:
+    if found := re.fullmatch(r"([0-9]{1,18})(-([0-9]{1,18})?)?", str(item)):
+        first = int(found[1])
+        last = int(found[3] or width) if found[2] else first
+        if 1 <= first <= last <= width:
+            return range(first - 1, last)
+    if item in known:
+        return [known[str(item)]]
+    listed = sorted(known, key=known.__getitem__)
+    named = f", named {', '.join(listed[:12])}{', ...' * (len(listed) > 12)}" if listed else ""
+    raise StreamkmError(f"There is no column {item!r}: the columns are 1 to {width}{named}.")

@@ -1,0 +1,114 @@
+"""Settings may change the answer; resources never do."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from streamkm.core.options import Options, option
+
+INITIALIZERS = ("auto", "k-means++", "orthogonal", "random")
+PSC_INITIALIZER = "orthogonal_centers"  # `orthogonal`, from the row that PSC starts with.
+
+
+@dataclass(frozen=True)
+class MissingOptions(Options):
+    """What to do with incomplete rows."""
+
+    missing: str = option(
+        "error", "Stop at a row with NaN or infinity, or label it -1.", ("error", "skip")
+    )
+
+
+@dataclass(frozen=True)
+class Settings(MissingOptions):
+    """What a clustering computes."""
+
+    heading = "The fit"
+    normalize: str = option(
+        "none",
+        "Scale each row to unit length (l2), or each column to mean 0 and variance 1.",
+        ("none", "l2", "standard"),
+        common=True,
+    )
+    init: Any = option("auto", f"{', '.join(INITIALIZERS)}, or a file of starting centers.")
+    seed: int = option(0, "Seed of every random choice.", int, least=0)
+    max_iter: int = option(300, "Most center updates.", int, least=0)
+    tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)
+    weights: Any = option(None, "A file with one weight for each row.", metavar="FILE")
+    spherical: bool = option(
+        False, "Cosine similarity: unit-length rows and centers.", bool, common=True
+    )
+    sample: int | None = option(None, "Fit on this many rows, then label all.", int, least=1)
+    n_init: int = option(
+        1, "Initializations to compare on a sample; the best is used.", int, least=1
+    )
+
+
+@dataclass(frozen=True)
+class Resources(Options):
+    """What a job may use."""
+
+    heading = "Resources, which never change the result"
+    memory: int | str | None = option(
+        None, "Budget for each node, such as 8G.  [default: what is available]", metavar="SIZE"
+    )
+    threads: int | None = option(
+        None, "Threads for each rank.  [default: its share of the cores]", int, least=1
+    )
+    scratch: str | PathLike[str] | None = option(
+        None, "Folder for what exceeds the budget.  [default: beside the output]", metavar="FOLDER"
+    )
+    io: str = option(
+        "auto", "Map files or read them; auto goes by the file system.", ("auto", "mmap", "read")
+    )
+
+
+@dataclass(frozen=True)
+class OutputOptions(Options):
+    """How a job that can resume treats its output."""
+
+    heading = "Resuming"
+    checkpoint_every: float | None = option(
+        None,
+        "Time between checkpoints.  [default: as often as costs 1%]",
+        float,
+        least=0,
+        metavar="SECONDS",
+    )
+    force: bool = option(
+        False, "Start over, and replace an output that streamkm wrote before.", bool, common=True
+    )
+
+
+@dataclass(frozen=True)
+class DeviceOptions(Options):
+    """Where nearest centers are found."""
+
+    heading = "Device"
+    device: str = option(
+        "cpu", "The engine; reference is plain NumPy, and slow.", ("cpu", "cuda", "reference")
+    )
+    device_memory: int | str | None = option(
+        None, "Budget for each GPU.  [default: what is free]", metavar="SIZE"
+    )
+
+
+@dataclass(frozen=True)
+class StoreOptions(Options):
+    """The form of a store."""
+
+    heading = "The store"
+    dtype: str | None = option(
+        None,
+        "Number type.  [default: float64 for text, else the input's]",
+        ("float64", "float32", "float16"),
+    )
+    compress: bool = option(False, "A smaller store, which is slower to read.", bool)
+
+
+@dataclass(frozen=True)
+class PredictOptions(MissingOptions):
+    """What a prediction computes."""
+
+    heading = "The labels"
+    top: int = option(1, "Also store this many nearest centers, with distances.", int, least=1)

@@ -1,0 +1,125 @@
+"""The pass that learns the data's magnitudes, gaps and moments, in any order and exactly."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.errors import StreamkmError
+from streamkm.core.exact_sums import exact_value, new_accumulator
+from streamkm.core.normalization import Normalization
+from streamkm.kernels.cpu.block_statistics import block_statistics
+from streamkm.kernels.cpu.raw_rows import raw_rows
+from streamkm.runtime.comm import Comm
+from streamkm.storage.table import DataStatistics, Table
+
+# Between these, squares and their sums neither overflow nor vanish in float64.
+LARGEST, SMALLEST = 1e130, 1e-130
+MOMENT_BYTES = new_accumulator(2).nbytes  # For each column, on each thread.
+
+
+@dataclass
+class _Partial:
+    accumulators: Array
+    smallest: float = math.inf
+    largest: float = 0.0
+    incomplete: int = 0
+    first_incomplete: float = math.inf
+
+
+class StatisticsCollector:
+    """Takes blocks from any thread."""
+
+    def __init__(self, count: int, columns: range) -> None:
+        """`columns` are those whose moments are wanted."""
+        self._count, self._first, self._columns = count, columns.start, len(columns)
+        self._threads: dict[int, _Partial] = {}
+
+    def add(self, start: int, stored: Array) -> int:
+        """Returns the number of incomplete rows."""
+        thread = threading.get_ident()
+        if thread not in self._threads:
+            self._threads[thread] = _Partial(new_accumulator(self._columns, 2))
+        found = self._threads[thread]
+        smallest, largest, incomplete, first = _block_statistics(
+            stored, found.accumulators, self._first
+        )
+        found.smallest, found.largest = min(found.smallest, smallest), max(found.largest, largest)
+        if incomplete:
+            found.incomplete += incomplete
+            found.first_incomplete = min(found.first_incomplete, start + first)
+        return incomplete
+
+    def finish(self, comm: Comm, row_number: Callable[[int], int] = int) -> DataStatistics:
+        """`row_number` translates the numbers that `add` was given into the table's."""
+        accumulators, none = new_accumulator(self._columns, 2), new_accumulator(0, 2)
+        for found in self._threads.values():
+            accumulators += found.accumulators
+            found.accumulators = none
+            if found.incomplete:
+                found.first_incomplete = row_number(int(found.first_incomplete))
+        comm.allreduce(accumulators)
+        parts = [found for rank in comm.allgather([*self._threads.values()]) for found in rank]
+        largest = max(found.largest for found in parts)
+        incomplete = sum(found.incomplete for found in parts)
+        mean = deviation = None
+        if self._columns and incomplete < self._count and largest <= LARGEST:
+            moments = (_moments(column, self._count - incomplete) for column in accumulators)
+            mean, deviation = zip(*moments, strict=True)
+        return DataStatistics(
+            smallest=min(largest, *(found.smallest for found in parts)),
+            largest=largest,
+            mean=mean,
+            deviation=deviation,
+            incomplete=incomplete,
+            first_incomplete=int(min(f.first_incomplete for f in parts)) if incomplete else None,
+        )
+
+
+def _block_statistics(
+    stored: Array, accumulators: Array, first: int = 0
+) -> tuple[float, float, int, int]:
+    return block_statistics(
+        raw_rows(stored, Normalization()), accumulators, first, np.empty(stored.shape[1] + 8)
+    )
+
+
+def _moments(accumulators: Array, count: int) -> tuple[float, float]:
+    values, squares = accumulators
+    mean = exact_value(values) / count
+    return float(mean), math.sqrt(max(exact_value(squares) / count - mean * mean, Fraction()))
+
+
+def check_statistics(found: DataStatistics, table: Table, missing: str) -> None:
+    """Refuse rows that k-means has no answer for."""
+    if found.incomplete and missing == "error":
+        others = f" (and {found.incomplete - 1:,} more)" if found.incomplete > 1 else ""
+        raise incomplete_row(table, found.first_incomplete or 0, others)
+    if found.largest > LARGEST or 0 < found.largest < SMALLEST:
+        raise _out_of_range(found.largest, table)
+
+
+def check_magnitude(stored: Array, table: Table) -> None:
+    """For rows whose statistics were not taken. Only float64 can hold too large a value."""
+    if stored.dtype != np.float64 or (table.statistics and table.statistics.largest <= LARGEST):
+        return
+    if (largest := _block_statistics(stored, new_accumulator(0, 2))[1]) > LARGEST:
+        raise _out_of_range(largest, table)
+
+
+def _out_of_range(largest: float, table: Table) -> StreamkmError:
+    return StreamkmError(
+        f"There is a value of size {largest:g} in {table.name}, and the largest must be from "
+        f"{SMALLEST:g} to {LARGEST:g}. Rescale the data, or mark fill values as NaN."
+    )
+
+
+def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:
+    return StreamkmError(
+        f"Row {row} of {table.name}, counting from 0, has NaN or infinity{others}. "
+        "Pass `--missing skip` to leave such rows out; they get the label -1."
+    )

@@ -1,0 +1,51 @@
+"""Which centers share a bound. Any grouping gives the right answer."""
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+
+
+def group_alike(centers: Array, drift: Array, size: int) -> Array:
+    """An order of the centers in which each run of `size` lies close together, and drifts alike.
+
+    A group's bound is lowered by its largest drift, so one fast center weakens it for all.
+    """
+    if len(centers) <= size:
+        return np.arange(len(centers))
+    places = _scaled(centers - centers.mean(axis=0))
+    pace = np.argsort(np.argsort(drift)) / len(drift) if drift.any() else drift
+    points = np.column_stack([places, 2 * np.sqrt(np.square(places).sum() / len(places)) * pace])
+    points, order, waiting = points.astype(np.float32), [], [np.arange(len(centers))]
+    while waiting:
+        members = waiting.pop()
+        if len(members) <= size:
+            order.append(members)
+            continue
+        ranked = members[np.argsort(_principal_scores(points[members]))]
+        half = -(-len(members) // size) // 2 * size
+        waiting += [ranked[half:], ranked[:half]]
+    return np.concatenate(order)
+
+
+def distinct_centers(centers: Array) -> Array:
+    """The centers but for later copies of one, which never win, and would leave rows undecided."""
+    signatures = np.einsum("ij,j", centers, np.sqrt(np.arange(2, centers.shape[1] + 2)))
+    if len(set(signatures.tolist())) == len(centers):
+        return np.arange(len(centers))
+    _, firsts, kinds = np.unique(signatures, return_index=True, return_inverse=True)
+    copies = firsts[kinds] != np.arange(len(centers))
+    copies[copies] = (centers[copies] == centers[firsts[kinds[copies]]]).all(axis=1)
+    return np.flatnonzero(~copies)
+
+
+def _principal_scores(points: Array) -> Array:
+    """Roughly, each point's place along the direction of most spread."""
+    points = points - points.mean(axis=0)
+    scores = np.einsum("ij,j", points, points[0] - points[-1])
+    for _ in range(3):
+        scores = np.einsum("ij,j", points, np.einsum("ij,i", points, _scaled(scores)))
+    return scores
+
+
+def _scaled(values: Array) -> Array:
+    return values / (np.abs(values).max() or 1)

@@ -1,0 +1,98 @@
+"""Each thread's working space, and its calls of the kernels on a block."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array, aligned
+from streamkm.core.normalization import Normalization
+from streamkm.engines.cpu.caches import CodesCache, tile_length
+from streamkm.engines.cpu.packed_centers import PackedCenters, encoding_space
+from streamkm.engines.interface import Block, ClusterSums
+from streamkm.kernels.cpu.accumulate import accumulate
+from streamkm.kernels.cpu.assign import TileBuffers, assign
+from streamkm.kernels.cpu.pair_sums import add_cosines
+from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, stats_per_code
+from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, raw_rows
+from streamkm.kernels.cpu.row_lists import LIST_PADDING
+from streamkm.kernels.cpu.top_k import CENTERS_AT_ONCE, top_k
+
+BUFFER_VALUES = 1024  # In float64 and again in float32, they leave most of an L1 cache free.
+
+
+class Workspace(threading.local):
+    """Kernels allocate nothing, so each thread keeps working space for them."""
+
+    def __init__(self, normalization: Normalization, codes: CodesCache) -> None:
+        self._normalization, self._codes, quantizer = normalization, codes, codes.quantizer
+        length, width = tile_length(quantizer), len(quantizer.origin)
+        count = max(BUFFER_VALUES // width, 1)
+        values = aligned((count, width), np.float64)
+        self._buffer = RowBuffer(values, encoding_space(quantizer, count), np.empty(count))
+        self._squared_bounds = aligned((CENTERS_AT_ONCE * BATCH,), np.int32)
+        self._lists = np.empty((2, length + LIST_PADDING), np.int32)
+        self._floats = np.empty((2, length), np.float32)
+        self._passing_codes = Codes(
+            aligned((length * quantizer.pitch + PADDING_WORDS,), np.int16),
+            np.zeros((length, stats_per_code(quantizer)), np.float32),
+        )
+
+    def label(
+        self, block: Block, packed: PackedCenters, labels: Array, bounds: Array, fresh: bool
+    ) -> int:
+        """See `kernels.cpu.assign`."""
+        (listed, slots), (lower_sq, nearest) = self._lists, self._floats
+        tile = TileBuffers(
+            listed, slots, lower_sq, nearest, np.empty(bounds.shape[1], np.float32), self._buffer
+        )
+        return assign(*self._screening(block, packed), packed.groups, labels, bounds, fresh, tile)
+
+    def top_k(self, block: Block, packed: PackedCenters, labels: Array, squared: Array) -> None:
+        """See `kernels.cpu.top_k`."""
+        tile = np.arange(self._floats.shape[1], dtype=np.int32)
+        top_k(
+            *self._screening(block, packed),
+            labels,
+            squared,
+            tile,
+            self._buffer,
+            self._squared_bounds,
+        )
+
+    def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
+        add_cosines(self._raw_rows(block), centers, scores, self._buffer)
+
+    def accumulate(
+        self,
+        block: Block,
+        weights: Array,
+        centers: Array,
+        before: Array,
+        labels: Array,
+        squared: Array,
+        into: ClusterSums,
+    ) -> None:
+        """See `kernels.cpu.accumulate`."""
+        accumulate(
+            self._raw_rows(block),
+            weights,
+            centers,
+            before,
+            labels,
+            squared,
+            into.fixed_point.rounders,
+            into.limbs,
+            into.counts,
+            into.accumulators,
+            np.empty(len(before) + LIST_PADDING, np.int32),
+            self._buffer,
+        )
+
+    def _screening(self, block: Block, packed: PackedCenters) -> tuple[Any, ...]:
+        kept, encoded = self._codes.place(block)
+        codes = kept or self._passing_codes
+        return (self._raw_rows(block), packed.quantizer, codes, encoded, packed.panels)
+
+    def _raw_rows(self, block: Block) -> RawRows:
+        return raw_rows(block.stored, self._normalization)

@@ -1,0 +1,211 @@
+"""Assignments on a GPU: a screen on the tensor cores, and exact distances for what it leaves."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamkm.core.arrays import Array
+from streamkm.core.byte_sizes import MIB, format_size
+from streamkm.core.errors import StreamkmError
+from streamkm.core.exact_sums import FixedPoint
+from streamkm.core.normalization import Normalization
+from streamkm.engines.cpu.cpu_engine import CpuEngine
+from streamkm.engines.cpu.quantizer_choice import origin_and_unit
+from streamkm.engines.cuda.device_arrays import Codes, DeviceCenters, DeviceRows, add_exactly
+from streamkm.engines.cuda.gpu import Gpu
+from streamkm.engines.cuda.transfers import (
+    BlockSelection,
+    PinnedStaging,
+    longest_block,
+    make_plan,
+    working_bytes_per_row,
+)
+from streamkm.engines.interface import Assigner, Block, ClusterSums, RowSource, TopK
+from streamkm.runtime.scratch import ScratchArray
+
+
+class CudaEngine(CpuEngine):
+    """What only initializers and `--top` need is left to the CPU."""
+
+    def __init__(
+        self, rows: RowSource, normalization: Normalization, typical_rows: Array, gpu: Gpu
+    ) -> None:
+        super().__init__(rows, normalization, typical_rows)
+        self.gpu, standard = gpu, normalization.padded_columns[:, : rows.width]
+        with gpu.stream():
+            self.gpu_quantizer = gpu.upload(np.append(*origin_and_unit(typical_rows)))
+            self._standard = gpu.upload(standard) if standard.size else None
+
+    def assigner(self, weights: ScratchArray | None, fixed_point: FixedPoint) -> Assigner:
+        return CudaAssigner(self, weights, fixed_point)
+
+    def top_k(self, centers: Array, m: int) -> TopK:
+        if m > 1:
+            return super().top_k(centers, m)
+        threads = self.rows.runtime.pool.threads
+        room = self.spare_room(len(centers), 0, threads) // threads
+        with self.gpu.stream():
+            packed_centers = DeviceCenters(self.gpu.upload(centers), self.gpu_quantizer, room)
+
+        def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
+            with self.gpu.stream():
+                device_rows = self.device_rows_of(self.gpu.upload(block.stored))
+                found = packed_centers.nearest(device_rows, device_rows.encode(self.gpu_quantizer))
+                labels, squared = (
+                    found.cpu().numpy(),
+                    packed_centers.measure(device_rows, found).cpu().numpy(),
+                )
+            within = squared < (np.inf if limits is None else limits)
+            return np.where(within, labels, -1)[:, None], np.where(within, squared, np.nan)[:, None]
+
+        return nearest
+
+    def spare_room(self, k: int, sums_bytes: int, blocks: int) -> int:
+        """What is free beyond the centers, their sums, and so many blocks."""
+        longest = longest_block(self.rows)
+        centers = (k + 256) * (16 * self.rows.width + 256)
+        needed = blocks * (longest * working_bytes_per_row(self.rows) + MIB) + sums_bytes + centers
+        if needed > self.gpu.free:
+            raise StreamkmError(
+                f"{k:,} centers and the blocks in progress need {format_size(needed)} on the GPU, "
+                f"and {format_size(self.gpu.limit)} is allowed. Raise --device-memory."
+            )
+        return self.gpu.free - needed
+
+    def device_rows_of(self, stored: Tensor, weights: Tensor | None = None) -> DeviceRows:
+        device_rows = DeviceRows(stored, self._standard, weights)
+        return device_rows.with_unit_length() if self.normalization.unit_length else device_rows
+
+
+class CudaAssigner(Assigner):
+    def __init__(
+        self, engine: CudaEngine, weights: ScratchArray | None, fixed_point: FixedPoint
+    ) -> None:
+        super().__init__(engine.rows, weights, fixed_point)
+        self._engine, self._gpu, self._staging = (
+            engine,
+            engine.gpu,
+            PinnedStaging(engine.gpu, engine.rows),
+        )
+        self._k, self._encoded = 0, False
+        self._kept_rows: DeviceRows | None = None
+        self._kept_labels: Tensor | None = None
+        self._worker = ThreadPoolExecutor(1, "streamkm-gpu")
+        with self._gpu.stream():
+            self._rounders = self._gpu.upload(fixed_point.rounders)
+
+    def assign(self, centers: Array, measure: bool) -> ClusterSums:
+        with self._gpu.stream():
+            if len(centers) != self._k:
+                self._restart(len(centers))
+            self._accumulators.zero_()
+            packed_centers = DeviceCenters(
+                self._gpu.upload(centers), self._engine.gpu_quantizer, self._for_pairs
+            )
+            selections = self._selections(packed_centers, measure)
+        at_work: Future[None] | None = None
+        for selection in selections:  # One is fetched while the one before is worked on.
+            device_rows = self._fetch(selection)
+            if at_work:
+                at_work.result()
+            if device_rows:
+                at_work = self._worker.submit(
+                    self._assign_selection, selection, device_rows, packed_centers, measure
+                )
+        if at_work:
+            at_work.result()
+        self._encoded = True
+        with self._gpu.stream():
+            self._pinned.copy_(self._totals, non_blocking=True)
+        return self._host_sums
+
+    def _restart(self, k: int) -> None:
+        size = self.new_sums(k).buffer.size
+        spare = self._engine.spare_room(k, 8 * size, blocks=2)
+        self._pinned = self._gpu.pinned(size, torch.int64)
+        self._host_sums = self.new_sums(k, self._pinned.numpy())
+        self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
+        parts = (self._host_sums.accumulators, self._host_sums.counts, self._host_sums.limbs)
+        flat = self._totals.split([part.size for part in parts])
+        views = (values.view(part.shape) for values, part in zip(flat, parts, strict=True))
+        self._accumulators, self._counts, self._sums = views
+        self._for_pairs = spare // 8
+        if not self._k:
+            self._plan = make_plan(self.rows, spare - self._for_pairs)
+            self._kept_codes = Codes.empty(self._plan.coded, self.rows.width, self._gpu.device)
+        self._k, self._kept_labels = k, None
+        for block_rows in self.rows.slices:
+            self.labels[block_rows] = -1
+
+    def _selections(self, packed_centers: DeviceCenters, measure: bool) -> list[BlockSelection]:
+        """Where the codes are here, only the rows that may move need be sent."""
+        resident, transfer_rows, coded = self._plan
+        kept, rest = BlockSelection(slice(0, coded)), BlockSelection(slice(coded, self.rows.count))
+        if coded and self._encoded and not resident and not measure:
+            labels = torch.from_numpy(self.labels[kept.rows]).to(self._gpu.device)
+            kept = BlockSelection(
+                kept.rows, packed_centers.unsure(self._kept_codes, labels).cpu().numpy()
+            )
+        return [
+            selection
+            for part in (kept, rest)
+            for selection in part.cut(self.rows.slices, transfer_rows)
+        ]
+
+    def _fetch(self, selection: BlockSelection) -> DeviceRows | None:
+        if self._kept_rows or not selection.size:
+            self.rows.runtime.progress.advance(selection.rows.stop - selection.rows.start)
+            return self._kept_rows
+        stored = self._staging.fetch(selection)
+        with self._gpu.stream():
+            weights = (
+                None if self.weights is None else self._gpu.upload(self.weights[selection.picked])
+            )
+            return self._engine.device_rows_of(stored, weights)
+
+    def _assign_selection(
+        self,
+        selection: BlockSelection,
+        device_rows: DeviceRows,
+        packed_centers: DeviceCenters,
+        measure: bool,
+    ) -> None:
+        with self._gpu.stream():
+            before = self._kept_labels
+            if before is None:
+                before = self._gpu.upload(self.labels[selection.picked])
+            labels = self._relabel(
+                device_rows, self._codes_of(selection, device_rows), packed_centers, before
+            )
+            if self._plan.resident:
+                self._kept_rows, self._kept_labels = device_rows, labels
+            if measure or not self._plan.resident:
+                self.labels[selection.picked] = labels.cpu().numpy()
+            if measure:
+                squared = packed_centers.measure(device_rows, labels)
+                add_exactly(self._accumulators[0], device_rows.weigh(squared))
+                torch.from_numpy(self.squared[selection.rows]).copy_(squared)
+
+    def _codes_of(self, selection: BlockSelection, device_rows: DeviceRows) -> Codes:
+        if selection.chosen is not None or selection.rows.stop > self._plan.coded:
+            return device_rows.encode(self._engine.gpu_quantizer)
+        kept = Codes(*(part[selection.rows] for part in self._kept_codes))
+        return kept if self._encoded else device_rows.encode(self._engine.gpu_quantizer, into=kept)
+
+    def _relabel(
+        self, device_rows: DeviceRows, codes: Codes, packed_centers: DeviceCenters, before: Tensor
+    ) -> Tensor:
+        """The new labels. Rows that have moved are moved between the clusters' sums."""
+        labels = packed_centers.nearest(device_rows, codes)
+        moved = (labels != before).nonzero()[:, 0]
+        old, new = before[moved], labels[moved]
+        device_rows.move(moved, old, new, self._rounders, self._sums)
+        self._counts.index_add_(0, new, torch.ones_like(moved))
+        if len(old) and old[0] >= 0:  # In the first pass no row has a label yet.
+            self._counts.index_add_(0, old, torch.ones_like(moved), alpha=-1)
+            gains = device_rows.distances(moved, packed_centers.exact, old)
+            gains -= device_rows.distances(moved, packed_centers.exact, new)
+            add_exactly(self._accumulators[1], device_rows.weigh(gains, moved))
+        return labels

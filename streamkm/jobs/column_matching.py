@@ -1,0 +1,109 @@
+"""Matching the columns of an input to those of a run, or of the rows that centers are for."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import counted, listed
+from streamkm.core.options import option
+from streamkm.core.read_options import Choice, ReadOptions, pick_columns
+from streamkm.jobs.model import Model
+from streamkm.storage.table import Table
+
+
+@dataclass(frozen=True)
+class MatchingReadOptions(ReadOptions):
+    """Picks the wanted columns, if the input has them."""
+
+    width: int = option(0, "How many columns are wanted.")
+    names: tuple[str, ...] = option((), "Their names, if they have any.")
+    numbers: Choice | None = option(None, "If not, how they were chosen among others.")
+
+    def choice_among(self, width: int, names: Sequence[str] | None) -> Choice | None:
+        if self.columns is not None:
+            return self._in_wanted_order(width, names)
+        if names and self.names:
+            usable = len(set(self.names) & set(names)) == len(self.names)
+            return self.names if usable else None
+        if names or self.numbers is None or width < self.width:
+            return None
+        if width > self.width:
+            return self.numbers
+        if self._were_reordered():
+            raise StreamkmError(
+                "The run took its columns in another order than its input's, and these have no "
+                "names to tell which order they are in. Give --columns."
+            )
+        return None
+
+    def _in_wanted_order(self, width: int, names: Sequence[str] | None) -> Choice | None:
+        if names and self.names and self.columns is not None and self.dataset is None:
+            chosen = [names[at] for at in pick_columns(self.columns, width, names)]
+            if len(set(chosen)) == len(chosen) and sorted(chosen) == sorted(self.names):
+                return self.names
+        return self.columns
+
+    def _were_reordered(self) -> bool:
+        try:
+            picked = pick_columns(self.numbers or (), self.width)
+        except StreamkmError:  # The run's input was wider, so these are the chosen ones alone.
+            return False
+        return picked != sorted(picked)
+
+
+def to_match(options: ReadOptions, width: int, names: Sequence[str] | None) -> MatchingReadOptions:
+    return MatchingReadOptions(**asdict(options), width=width, names=tuple(names or ()))
+
+
+def read_options_for(model: Model, options: ReadOptions) -> ReadOptions:
+    """The user's way to read rows, which picks the run's columns unless it names others."""
+    matching = to_match(options, model.centers.shape[1], model.attributes.column_names)
+    numbers = None if matching.names else model.attributes.reading.get("columns")
+    return replace(matching, numbers=numbers)
+
+
+def check_columns(model: Model, table: Table, options: ReadOptions) -> None:
+    """Names may differ from the run's only if the user has listed them, as stand-ins."""
+    fitted, given = model.attributes.column_names, table.column_names
+    if fitted and given and not names_agree(fitted, given):
+        known, pairs = set(fitted), zip(fitted, given, strict=False)
+        moved = any(name != own and name in known for own, name in pairs)
+        if moved or not options.lists_by_name(given):
+            raise mismatch(table.name, given, "the run", fitted, "or list others in --columns")
+    if table.shape[1] != (width := model.centers.shape[1]):
+        found = counted(table.shape[1], "column")
+        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
+
+
+def names_agree(wanted: Sequence[str], given: Sequence[str]) -> bool:
+    """pandas numbers the columns that have no names. Those go by position, beside other names."""
+    numbered = any([*names] == [*map(str, range(len(names)))] for names in (wanted, given))
+    return as_exported(wanted) == as_exported(given) or (numbered and not {*wanted} & {*given})
+
+
+def as_exported(names: Sequence[str]) -> list[str]:
+    """A form that survives `export` and reading back: distinct, and with no padding or guard."""
+    return distinct([name.lstrip("' ").rstrip() for name in names])
+
+
+def mismatch(
+    name: str, given: Sequence[str], owner: str, wanted: Sequence[str], remedy: str
+) -> StreamkmError:
+    present = set(given)
+    lacking = [column for column in wanted if column not in present]
+    problem = f"lack {listed(lacking)}" if lacking else "are in another order, or repeat"
+    return StreamkmError(
+        f"The columns of {name} ({listed(given)}) {problem}: {owner} has {listed(wanted)}. "
+        f"Rename them, {remedy}."
+    )
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """With x0, x1 and so on for empty names, and a column's number after a repeated one."""
+    found: dict[str, None] = {}
+    for at, name in enumerate(names):
+        name = name or f"x{at}"
+        while name in found:
+            name += f"_{at}"
+        found[name] = None
+    return list(found)

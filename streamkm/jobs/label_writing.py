@@ -1,0 +1,133 @@
+"""Writing each row's label, distance and id into a run, from all ranks at once."""
+
+from collections.abc import Mapping, Sequence
+from threading import Lock
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.exact_sums import new_accumulator, rounded_value
+from streamkm.core.settings import PredictOptions
+from streamkm.data.blocks import TYPICAL_ROWS, BlockReader
+from streamkm.data.dataset import Dataset
+from streamkm.data.statistics import check_magnitude, incomplete_row
+from streamkm.engines.interface import Block, EngineFactory
+from streamkm.jobs.job import Job
+from streamkm.jobs.model import Model
+from streamkm.kernels.cpu.accumulate import add_all_exactly
+from streamkm.output.target import ArrayWriter, copy_ids
+from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
+from streamkm.storage.table import Table
+
+
+def write_assignment(job: Job, data: Dataset) -> ArrayWriter:
+    """The labels that the dataset's last assignment left with its engine."""
+    table = data.blocks.table
+    writer = job.target.writer(_arrays(table, top=1))
+
+    def write(rows: slice) -> None:
+        labels, squared = data.labels[rows], data.squared[rows]
+        writer.put("labels", data.first + rows.start, labels)
+        writer.put("distances", data.first + rows.start, np.sqrt(squared))
+        job.runtime.progress.advance(len(labels))
+        timer.tick()
+
+    data.begin("writing labels")
+    with job.writing_rows(writer) as timer:
+        job.runtime.pool.map(write, data.blocks.slices)
+        _copy_ids(job, table, job.share_of(writer.pending()), writer)
+    return writer
+
+
+class Labeller:
+    """Labels a table in one pass, keeping nothing for each row. It goes on after a kill."""
+
+    def __init__(
+        self,
+        model: Model,
+        make_engine: EngineFactory,
+        predict_options: PredictOptions,
+        weights: Table | None = None,
+    ) -> None:
+        self._model, self._make_engine = model, make_engine
+        self._predict_options, self._weights = predict_options, weights
+        self._adding = Lock()
+        self._accumulator, self.sizes = new_accumulator(), np.zeros(len(model.centers), np.int64)
+
+    @property
+    def inertia(self) -> float:
+        return rounded_value(self._accumulator)
+
+    def write(self, job: Job, table: Table) -> ArrayWriter:
+        writer = job.target.writer(_arrays(table, self._predict_options.top), self._allreduce)
+        own = job.share_of(writer.pending())
+        job.runtime.progress.begin("labelling", sum(map(len, own)))
+        with job.writing_rows(writer) as self._timer:
+            for rows in own:
+                self._label(job, table, rows, writer)
+        job.runtime.comm.allreduce(self.sizes)
+        job.runtime.comm.allreduce(self._accumulator)
+        return writer
+
+    def _label(self, job: Job, table: Table, rows: range, writer: ArrayWriter) -> None:
+        centers, top = self._model.centers, self._predict_options.top
+        blocks = BlockReader(table, rows, job.runtime, len(centers), top=top, revisited=False)
+        typical_rows = centers[:: -(-len(centers) // TYPICAL_ROWS)]
+        nearest = self._make_engine(blocks, self._model.normalization, typical_rows).top_k(
+            centers, top
+        )
+
+        def label(block: Block) -> None:
+            start = rows.start + block.rows.start
+            check_magnitude(block.stored, table)
+            labels, squared = nearest(block, None)
+            if self._predict_options.missing == "error" and labels.min() < 0:
+                raise incomplete_row(table, start + int(labels.min(axis=1).argmin()))
+            distances = np.sqrt(squared)
+            writer.put("labels", start, labels[:, 0])
+            writer.put("distances", start, distances[:, 0])
+            if top > 1:
+                writer.put("top_labels", start, labels)
+                writer.put("top_distances", start, distances)
+            if table.id_width:
+                copy_ids(table, range(start, start + len(labels)), writer)
+            self._timer.tick()
+
+        blocks.map(label)
+
+    def _allreduce(self, name: str, start: int, values: Array) -> None:
+        """From what is stored, since that is all that an earlier attempt leaves."""
+        if name == "labels":
+            sizes = np.bincount(values + 1, minlength=len(self.sizes) + 1)[1:]
+            with self._adding:
+                self.sizes += sizes
+        elif name == "distances":
+            losses = np.square(values)
+            if self._weights:
+                losses *= self._weights.read(start, start + len(values))[:, 0]
+            with self._adding:
+                add_all_exactly(self._accumulator, losses)
+
+
+def _arrays(table: Table, top: int) -> Mapping[str, ArraySpec]:
+    count = table.shape[0]
+    chunk = chunk_rows_for(count, 8 * top + table.id_width)
+    shapes: dict[str, tuple[tuple[int, ...], str]]
+    shapes = {"labels": ((count,), "int32"), "distances": ((count,), "float64")}
+    if top > 1:
+        shapes |= {
+            "top_labels": ((count, top), "int32"),
+            "top_distances": ((count, top), "float64"),
+        }
+    if table.id_width:
+        shapes["ids"] = ((count,), f"S{table.id_width}")
+    return {name: ArraySpec(shape, dtype, chunk) for name, (shape, dtype) in shapes.items()}
+
+
+def _copy_ids(job: Job, table: Table, ranges: Sequence[range], writer: ArrayWriter) -> None:
+    if table.id_width:
+        length = chunk_rows_for(table.shape[0], table.id_width)
+        job.runtime.pool.map(
+            lambda segment: copy_ids(table, segment, writer),
+            [segment for rows in ranges for segment in table.segments(rows, length)],
+        )

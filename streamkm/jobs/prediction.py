@@ -1,0 +1,71 @@
+"""The job that labels an input with a model, in one pass."""
+
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from streamkm.core.errors import StreamkmError
+from streamkm.core.options import sort_options
+from streamkm.core.read_options import ReadOptions
+from streamkm.core.settings import DeviceOptions, OutputOptions, PredictOptions, Resources
+from streamkm.engines.devices import engine_for
+from streamkm.jobs.column_matching import check_columns, read_options_for
+from streamkm.jobs.job import AnyPath, start_job
+from streamkm.jobs.label_writing import Labeller
+from streamkm.jobs.memory_needs import require_for_labels
+from streamkm.jobs.model import Model
+from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint
+from streamkm.output.target import OutputArrays
+from streamkm.runtime.progress import Progress
+from streamkm.storage.container.schema import RunAttributes
+
+
+def label_rows(
+    model: Model,
+    data: Any,
+    output: AnyPath | None = None,
+    *,
+    comm: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> OutputArrays:
+    groups = sort_options(
+        options, PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions
+    )
+    predict_options, read_options, resources, device_options, output_options = groups
+    inputs = [data, *filter(None, [model.path])]
+    with start_job(output, inputs, resources, output_options, comm, progress) as job:
+        make_engine = engine_for(device_options, job.runtime.comm)
+        job.check_same("centers", model.identity)
+        job.check_same("options", lambda: (predict_options, read_options))
+        table = job.open_rows(data, read_options_for(model, read_options))
+        check_columns(model, table, read_options)
+        if predict_options.top > (k := len(model.centers)):
+            raise StreamkmError(
+                f"--top is {predict_options.top}, and the run has only {k} centers."
+            )
+        require_for_labels(job.runtime, table, k, predict_options.top)
+
+        @cache
+        def fingerprint() -> JobFingerprint:
+            given = {"run": model.identity(), **asdict(predict_options)}
+            return as_fingerprint(job="predict", **job.identify(table), **given)
+
+        if done := job.target.begin(fingerprint):
+            job.runtime.progress.say(f"{output} is already complete.")
+            return done
+        labeller, fitted = Labeller(model, make_engine, predict_options), model.attributes
+        writer = labeller.write(job, table)
+        attributes = RunAttributes(
+            **job.provenance(data, read_options, table, fingerprint),
+            unit_length=model.normalization.unit_length,
+            inertia=labeller.inertia,
+            n_iter=fitted.n_iter,
+            converged=fitted.converged,
+            settings=fitted.settings,
+            candidates=fitted.candidates,
+            predicted=True,
+        )
+        arrays = model.arrays() | {"sizes": labeller.sizes, "history": model.history}
+        writer.finish(arrays, attributes.to_json())
+        return job.target.commit()

@@ -1,0 +1,94 @@
+"""Copying a table into a store."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array, as_rows
+from streamkm.core.errors import StreamkmError
+from streamkm.core.settings import StoreOptions
+from streamkm.data.statistics import MOMENT_BYTES, StatisticsCollector
+from streamkm.jobs.job import Job
+from streamkm.jobs.memory_needs import require_for_store
+from streamkm.output.target import ArrayWriter, copy_ids
+from streamkm.runtime.context import Runtime
+from streamkm.storage.arrays.stored_array import chunk_parts
+from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
+from streamkm.storage.container.schema import StoreAttributes
+from streamkm.storage.table import Table
+
+WIDEST_WITH_MOMENTS = 4096  # Exact moments take 4 KB a column. Past this, `standard` costs a pass.
+
+
+class StoreConverter:
+    """Copies a table into a store, and takes the statistics of the stored rows."""
+
+    def __init__(self, table: Table, store_options: StoreOptions) -> None:
+        self._table, self._dtype = table, np.dtype(store_options.dtype or table.dtype)
+        count, width = table.shape
+        self._chunk = chunk_rows_for(count, width * self._dtype.itemsize + table.id_width)
+        self.arrays = {
+            "rows": ArraySpec(table.shape, self._dtype, self._chunk, store_options.compress)
+        }
+        if table.id_width:
+            ids = ArraySpec((count,), f"S{table.id_width}", self._chunk, store_options.compress)
+            self.arrays["ids"] = ids
+        self._moments = range(width if width <= WIDEST_WITH_MOMENTS else 0)
+        self._collector = StatisticsCollector(count, self._moments)
+        self._missing: list[int] = []
+
+    def require_memory(self, runtime: Runtime) -> None:
+        row_bytes = self._table.shape[1] * self._dtype.itemsize + self._table.id_width
+        require_for_store(runtime, self._table, row_bytes, len(self._moments) * MOMENT_BYTES)
+
+    def inspect(self, name: str, start: int, values: Array) -> None:
+        if name == "rows" and self._collector.add(start, as_rows(values)):
+            self._missing.append(int(np.isnan(values).sum()))
+
+    def fill(self, job: Job, writer: ArrayWriter, provenance: dict[str, Any]) -> None:
+        table, runtime = self._table, job.runtime
+        segments = [
+            segment for rows in job.share_of(writer.pending()) for segment in self._segments(rows)
+        ]
+        runtime.progress.begin("converting", sum(map(len, segments)))
+
+        def copy(segment: range) -> None:
+            writer.put(
+                "rows", segment.start, self._cast(table.read(segment.start, segment.stop), segment)
+            )
+            if table.id_width:
+                copy_ids(table, segment, writer)
+            runtime.progress.advance(len(segment))
+            timer.tick()
+
+        with job.writing_rows(writer) as timer:
+            runtime.pool.map(copy, segments)
+        attributes = StoreAttributes(
+            **provenance,
+            survey=asdict(self._collector.finish(runtime.comm)),
+            missing_cells=sum(runtime.comm.allgather(sum(self._missing))),
+            facts=dict(table.facts),
+        )
+        writer.finish({}, attributes.to_json())
+
+    def _segments(self, rows: range) -> list[range]:
+        """Where the input allows, these are the store's chunks, which then need no assembling."""
+        if self._table.decoded:
+            return list(self._table.segments(rows, self._chunk))
+        parts = chunk_parts(rows.start, rows.stop, self._chunk)
+        return [range(start, stop) for _, start, stop in parts]
+
+    def _cast(self, rows: Array, segment: range) -> Array:
+        if rows.dtype == self._dtype:
+            return rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            narrow = rows.astype(self._dtype)
+        infinite = np.isinf(narrow)
+        if infinite.any() and len(overflowed := np.argwhere(infinite & ~np.isinf(rows))):
+            row, column = overflowed[0]
+            raise StreamkmError(
+                f"Row {segment.start + row} of {self._table.name}, counting from 0, has the value "
+                f"{rows[row, column]:g}, which {self._dtype} cannot hold. Choose a wider --dtype."
+            )
+        return narrow

@@ -1,0 +1,1 @@
+"""The numba kernels. docs/architecture.md follows a block of rows through them."""

@@ -1,0 +1,98 @@
+"""Operators and functions that work lane by lane."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from numba import types
+from numba.extending import lower_builtin, type_callable
+
+from streamkm.kernels.simd.vector_type import (
+    Emit,
+    Emitter,
+    Vector,
+    is_float,
+    lowering,
+    operation,
+    suffix,
+    vector_among,
+)
+
+
+@operation
+def where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+    def emit(code: Emitter, mask: Any, *choices: Any) -> Any:
+        return code.ir.select(mask, *code.operands(choices, code.result, 1))
+
+    return vector_among(then, otherwise)(mask, then, otherwise), lowering(emit)
+
+
+@operation
+def sqrt(_: Any, vector: Any) -> Any:
+    def emit(code: Emitter, value: Any) -> Any:
+        return code.call(f"llvm.sqrt.{suffix(vector)}", value.type, value)
+
+    return vector(vector), lowering(emit)
+
+
+@operation
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, rounded once or twice as suits the processor: for bounds, never for results."""
+
+    def emit(code: Emitter, *values: Any) -> Any:
+        name = f"llvm.fmuladd.{suffix(code.result)}"
+        return code.call(name, code.type_of(code.result), *code.operands(values, code.result))
+
+    return vector_among(a, b, c)(a, b, c), lowering(emit)
+
+
+def _compare(code: Emitter, symbol: str, a: Any, b: Any) -> Any:
+    floats = is_float(vector_among(*code.types))
+    return (code.ir.fcmp_ordered if floats else code.ir.icmp_signed)(symbol, a, b)
+
+
+def _define(functions: Iterable[Any], emit: Emit, compares: bool = False) -> None:
+    """Teach numba a binary function of two vectors, or of a vector and then a scalar."""
+
+    def typer(a: types.Type, b: types.Type) -> Vector | None:
+        if isinstance(a, Vector) and (a == b or isinstance(b, types.Number)):
+            return Vector(types.boolean, a.lanes) if compares else a
+        return None
+
+    lower = lowering(lambda code, *values: emit(code, *code.operands(values, code.types[0])))
+    for function in functions:
+        type_callable(function)(lambda _: typer)
+        lower_builtin(function, Vector, Vector)(lower)
+        lower_builtin(function, Vector, types.Number)(lower)
+
+
+def _define_arithmetic(name: str, on_integers: str, on_floats: str = "") -> None:
+    def emit(code: Emitter, a: Any, b: Any) -> Any:
+        return getattr(code.ir, on_floats if is_float(code.result) else on_integers)(a, b)
+
+    _define([getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")], emit)
+
+
+_define_arithmetic("add", "add", "fadd")
+_define_arithmetic("sub", "sub", "fsub")
+_define_arithmetic("mul", "mul", "fmul")
+_define_arithmetic("truediv", "sdiv", "fdiv")
+_define_arithmetic("and", "and_")
+_define_arithmetic("or", "or_")
+_define_arithmetic("lshift", "shl")
+_define_arithmetic("rshift", "ashr")
+_define([operator.lt], lambda code, a, b: _compare(code, "<", a, b), compares=True)
+_define([operator.le], lambda code, a, b: _compare(code, "<=", a, b), compares=True)
+_define([operator.eq], lambda code, a, b: _compare(code, "==", a, b), compares=True)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """Lane by lane; `b` where either is NaN. Only in kernels."""
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """Lane by lane; `b` where either is NaN. Only in kernels."""
+
+
+_define([minimum], lambda code, a, b: code.ir.select(_compare(code, "<", a, b), a, b))
+_define([maximum], lambda code, a, b: code.ir.select(_compare(code, ">", a, b), a, b))

@@ -1,0 +1,100 @@
+"""Moving lanes about, and changing their type."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from streamkm.kernels.simd.vector_type import Emitter, Vector, is_float, lowering, operation
+
+
+@operation
+def splat(_: Any, scalar: Any, lanes: Any) -> Any:
+    def emit(code: Emitter, scalar: Any, _: Any) -> Any:
+        return code.splat(scalar, code.types[0], code.result)
+
+    return Vector(types.unliteral(scalar), lanes.literal_value)(scalar, lanes), lowering(emit)
+
+
+@operation
+def iota(_: Any, lanes: Any) -> Any:
+    """0, 1, 2, ..."""
+
+    def emit(code: Emitter, _: Any) -> Any:
+        return code.type_of(code.result)(list(range(code.result.lanes)))
+
+    return Vector(types.int32, lanes.literal_value)(lanes), lowering(emit)
+
+
+@operation
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def emit(code: Emitter, vector: Any, index: Any) -> Any:
+        return code.ir.extract_element(vector, index)
+
+    return vector.dtype(vector, types.intp), lowering(emit)
+
+
+@operation
+def repeat(_: Any, vector: Any, times: Any) -> Any:
+    """The whole vector, `times` times over."""
+
+    def emit(code: Emitter, vector: Any, _: Any) -> Any:
+        return code.join([vector] * times.literal_value)
+
+    return Vector(vector.dtype, vector.lanes * times.literal_value)(vector, times), lowering(emit)
+
+
+@operation
+def deinterleave(_: Any, vector: Any, run: Any) -> Any:
+    """Two vectors of half the length, which take `run` lanes each in turn."""
+    half = Vector(vector.dtype, vector.lanes // 2)
+
+    def emit(code: Emitter, value: Any, _: Any) -> Any:
+        halves = [
+            code.pick(value, (i for i in range(vector.lanes) if i // run.literal_value % 2 == side))
+            for side in (0, 1)
+        ]
+        return code.context.make_tuple(code.ir, code.result, halves)
+
+    return types.UniTuple(half, 2)(vector, run), lowering(emit)
+
+
+@operation
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same values in another type: from float to float, or from integer to either."""
+    target = Vector(dtype.instance_type, vector.lanes)
+    wider = target.dtype.bitwidth > vector.dtype.bitwidth
+    if is_float(vector):
+        step = "fpext" if wider else "fptrunc"
+    elif is_float(target):
+        step = "sitofp" if vector.dtype.signed else "uitofp"
+    else:
+        step = ("sext" if vector.dtype.signed else "zext") if wider else "trunc"
+
+    def emit(code: Emitter, vector: Any, _: Any) -> Any:
+        return getattr(code.ir, step)(vector, code.type_of(target))
+
+    return target(vector, dtype), lowering(emit)
+
+
+@operation
+def view(_: Any, value: Any, dtype: Any) -> Any:
+    """The same bits in another type; for a scalar too."""
+    target = dtype.instance_type
+    if isinstance(value, Vector):
+        target = Vector(target, value.lanes * value.dtype.bitwidth // target.bitwidth)
+
+    def emit(code: Emitter, value: Any, _: Any) -> Any:
+        return code.ir.bitcast(value, code.type_of(target))
+
+    return target(value, dtype), lowering(emit)
+
+
+@operation
+def as_bits(_: Any, mask: Any) -> Any:
+    """The result of a comparison as an integer, with the first lane in the lowest bit."""
+
+    def emit(code: Emitter, mask: Any) -> Any:
+        return code.ir.zext(code.ir.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+    return types.int64(mask), lowering(emit)

@@ -1,0 +1,1 @@
+"""Ways to choose the initial centers. `initializers` picks one by its name."""

@@ -1,0 +1,100 @@
+"""Samples that stand in for all rows. Their sizes depend on the data alone, never on resources."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.errors import no_weight_error
+from streamkm.core.rng import CounterRng
+from streamkm.data.dataset import Dataset
+from streamkm.engines.interface import Block
+
+D = TypeVar("D", bound=Dataset)
+
+
+def stratified_indices(
+    count: int, size: int, rng: CounterRng, within: range | None = None
+) -> Array:
+    """One random row from each of `size` equal intervals of `count` rows, ascending.
+
+    Sorted data is thus covered as well as shuffled data. `within` picks some of the rows.
+    """
+    within = range(count) if within is None else within
+    first = max(within.start * size // count - 1, 0)
+    last = min(within.stop * size // count + 1, size)
+    edges = (np.arange(first, last + 1) * (count / size)).round().astype(np.int64)
+    indices = edges[:-1] + (rng.uniform(last - first, first) * np.diff(edges)).astype(np.int64)
+    return indices[(indices >= within.start) & (indices < within.stop)]
+
+
+def priority_sample(
+    data: Dataset, size: int, rng: CounterRng, importance: Callable[[slice], Array]
+) -> tuple[Array, float]:
+    """Up to `size` rows, drawn by importance, and the importance from which a row is certain.
+
+    This is priority sampling (Duffield, Lund and Thorup 2007). A row of less importance stands
+    for that figure divided by its own.
+    """
+
+    def priority(rows: slice) -> Array:
+        uniforms = 1 - rng.uniform(rows.stop - rows.start, data.first + rows.start)
+        priorities = importance(rows) / uniforms
+        return np.where(priorities > 0, priorities, -np.inf)
+
+    indices, priorities = data.largest(size + 1, priority)
+    if not len(indices):
+        raise no_weight_error()
+    return indices[:size], float(priorities[size]) if len(indices) > size else 0.0
+
+
+def usable_weights(data: Dataset) -> Callable[[slice], Array]:
+    """Each row's weight, or zero if it is incomplete."""
+    if not data.incomplete:
+        return data.weights_of
+    complete = data.new_per_row(np.bool_)
+
+    def mark(block: Block) -> None:
+        complete[block.rows] = np.isfinite(block.stored).all(axis=1)
+
+    data.begin("finding complete rows")
+    data.map(mark)
+    return lambda rows: data.weights_of(rows) * complete[rows]
+
+
+def random_rows(data: Dataset, count: int, rng: CounterRng) -> Array:
+    """The indices of different rows, drawn by weight. They repeat only if too few have any."""
+    if data.is_plain:
+        return np.resize(rng.distinct(data.count, min(count, data.count)), count)
+    return np.resize(priority_sample(data, count, rng, usable_weights(data))[0], count)
+
+
+def weighted_sample(data: D, size: int, rng: CounterRng) -> D:
+    """About what drawing `size` rows by weight gives; all usable rows if there are no more."""
+    if data.is_plain:
+        return (
+            data if size >= data.count else data.subset(stratified_indices(data.count, size, rng))
+        )
+    indices, certain = priority_sample(data, size, rng, usable_weights(data))
+    indices = np.sort(indices)
+    weights = np.maximum(data.weights_at(indices), certain) if data.weighted else None
+    return data.subset(indices, weights)
+
+
+def coreset_sample(data: D, size: int, landmarks: Array, typical: float, rng: CounterRng) -> D:
+    """A weighted sample that favours rows far from the landmarks, so small distant groups survive.
+
+    Half of a row's chance comes from its distance (Bachem, Lucic and Krause, "Scalable k-Means
+    Clustering via Lightweight Coresets", 2018). This costs one pass.
+    """
+    data.begin("sampling")
+    squared, typical = data.distances_to(landmarks), typical or 1e-200
+
+    def importance(rows: slice) -> Array:
+        return data.weights_of(rows) * (squared[rows] + typical)
+
+    indices, certain = priority_sample(data, size, rng, importance)
+    indices = np.sort(indices)
+    stands_for = certain / (data.values_at(indices, squared) + typical)
+    return data.subset(indices, np.maximum(data.weights_at(indices), stands_for))

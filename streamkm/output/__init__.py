@@ -1,0 +1,1 @@
+"""How a result reaches the disk safely: staging, locking, fingerprints and checkpoints."""

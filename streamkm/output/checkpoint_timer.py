@@ -1,0 +1,44 @@
+"""When to write a checkpoint."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from streamkm.core.errors import StreamkmError
+
+WORK_PER_SAVE = 100  # By default, saving takes one part in this many of the time.
+LEAST_SECONDS = 1.0
+
+
+class CheckpointTimer:
+    def __init__(self, every: float | None, save: Callable[[], None]) -> None:
+        self._every, self._save = every, save
+        self._due = time.monotonic() + (LEAST_SECONDS if every is None else every)
+        self._output_options = threading.Lock()
+
+    def now(self) -> None:
+        self._save()
+
+    def tick(self) -> None:
+        """Save if it is time. Any thread may call this."""
+        start = time.monotonic()
+        if start >= self._due and self._output_options.acquire(blocking=False):
+            try:
+                self._save()
+                end = time.monotonic()
+                cheap = max(WORK_PER_SAVE * (end - start), LEAST_SECONDS)
+                self._due = end + (cheap if self._every is None else self._every)
+            finally:
+                self._output_options.release()
+
+
+@contextmanager
+def timed_checkpoints(every: float | None, save: Callable[[], None]) -> Iterator[CheckpointTimer]:
+    """Saves at a tick when it is time, and when the block is interrupted."""
+    try:
+        yield CheckpointTimer(every, save)
+    except KeyboardInterrupt:
+        with suppress(StreamkmError):  # The last checkpoint still stands.
+            save()
+        raise

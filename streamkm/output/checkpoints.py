@@ -1,0 +1,87 @@
+"""How far a clustering has come, saved in two files in turn, so that one is always whole."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.errors import StreamkmError
+from streamkm.kmeans.state import Initialization, LloydState
+from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
+from streamkm.storage.files.atomic_writes import write_atomically
+
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The centers so far. Once they are all chosen, the state of the iterations as well."""
+
+    state: LloydState
+    started: bool = True
+    candidates: tuple[dict[str, Any], ...] = ()
+
+    @classmethod
+    def of_start(cls, start: Initialization) -> "Checkpoint":
+        return cls(LloydState(start.centers), start.complete, start.candidates)
+
+    @classmethod
+    def restore(cls, centers: Any, history: Any, notes: dict[str, Any]) -> "Checkpoint":
+        state = LloydState(
+            np.array(centers), tuple(history.tolist()), notes["fall"], notes["summed"]
+        )
+        return cls(state, notes["started"], tuple(notes["candidates"]))
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """All but the centers and the history, as JSON."""
+        return {
+            "fall": self.state.loss_decrease,
+            "summed": self.state.last_summed_loss,
+            "started": self.started,
+            "candidates": self.candidates,
+        }
+
+    @property
+    def advance(self) -> tuple[int, int]:
+        return len(self.state.history), len(self.state.centers)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._files = [folder / f"checkpoint-{letter}.npz" for letter in "ab"]
+
+    def load(self) -> Checkpoint | None:
+        """The farthest one that is whole."""
+        found = [(checkpoint, file) for file in self._files if (checkpoint := _read(file))]
+        if not found:
+            return None
+        checkpoint, file = max(found, key=lambda pair: pair[0].advance)
+        self._files.sort(key=lambda other: other == file)  # The next save spares this one.
+        return checkpoint
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        notes = json.dumps({"format_version": FORMAT_VERSION, **checkpoint.notes})
+        state = checkpoint.state
+        with write_atomically(self._files[0]) as file:
+            np.savez(file, centers=state.centers, history=np.array(state.history), notes=notes)
+        self._files.reverse()
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if the file is absent or torn. One of another version is refused."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            if arrays.zip.testzip() is not None:
+                return None
+            notes = json.loads(arrays["notes"].item())
+            check_version(path, notes.get("format_version"))
+            return Checkpoint.restore(arrays["centers"], arrays["history"], notes)
+    except StreamkmError:
+        raise
+    except _DAMAGE:
+        return None

@@ -1,0 +1,1 @@
+"""What a rank works with: MPI, threads, signals, progress, and its memory budget."""

@@ -1,0 +1,59 @@
+"""What one rank has to work with: the other ranks, and its part of the node's cores and memory."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamkm.core.byte_sizes import parse_size
+from streamkm.core.errors import check_local, file_errors
+from streamkm.core.settings import Resources
+from streamkm.runtime.comm import Comm
+from streamkm.runtime.launcher import connect
+from streamkm.runtime.machine import available_memory, core_quota, own_cores
+from streamkm.runtime.memory_plan import MemoryPlan
+from streamkm.runtime.progress import Progress
+from streamkm.runtime.scratch import ScratchSpace
+from streamkm.runtime.thread_pool import ThreadPool
+
+
+@dataclass(frozen=True)
+class Runtime:
+    comm: Comm
+    pool: ThreadPool
+    progress: Progress
+    memory: MemoryPlan
+    scratch: ScratchSpace
+    scratch_folder: Path | None  # The user's choice, if there is one.
+    io: str  # auto, mmap or read
+
+
+@contextmanager
+def start_runtime(
+    resources: Resources, comm: Any = None, progress: Progress | None = None
+) -> Iterator[Runtime]:
+    """The runtime of a job, within which an error on any rank ends all of them."""
+    with closing(connect(comm)) as ranks, ranks.sharing_errors():
+        host, cores = socket.gethostname(), own_cores()
+        rivals = sum(at == host and bool(cores & own) for at, own in ranks.allgather((host, cores)))
+        fair_share = min(len(cores) / rivals, core_quota() / ranks.node_size)
+        threads = resources.threads or max(int(fair_share), 1)
+
+        scratch = Path(resources.scratch) if resources.scratch else None
+        if scratch:  # Now, and not when it is first needed, which may be hours from here.
+            check_local(scratch)
+            with file_errors(scratch, "create the scratch folder"):
+                scratch.mkdir(parents=True, exist_ok=True)
+
+        given = resources.memory
+        node_budget = available_memory() * 9 // 10 if given is None else parse_size(given)
+        budgets, counts = zip(
+            *ranks.allgather((node_budget // ranks.node_size, threads)), strict=True
+        )
+        with closing(ThreadPool(threads, ranks.check)) as pool:
+            memory = MemoryPlan(min(budgets), ranks.node_size, max(counts), pool)
+            shown = progress if progress and ranks.rank == 0 else Progress()
+            space = ScratchSpace(memory, scratch)
+            yield Runtime(ranks, pool, shown, memory, space, scratch, resources.io)

@@ -1,0 +1,1 @@
+"""Our own stores and runs: reading them, and writing them from all ranks at once."""

@@ -1,0 +1,53 @@
+"""The attributes of stores and runs, in format version 1. docs/formats.md describes them."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerAttributes:
+    """What every container says of its origin. A field that is None is not stored."""
+
+    kind: ClassVar[str]
+    recipe: dict[str, Any] | None = None  # The job's fingerprint; None for a result in memory.
+    source: list[str] | None = None  # The input's paths, from the container's folder.
+    reading: dict[str, Any] = field(default_factory=dict)  # The options it was read with.
+    column_names: list[str] | None = None
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> Self:
+        """A field that an older container lacks has its default."""
+        return cls(**{spec.name: stored[spec.name] for spec in fields(cls) if spec.name in stored})
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {name: value for name, value in vars(self).items() if value is not None}
+        return {"kind": self.kind, **stored}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreAttributes(ContainerAttributes):
+    kind = "store"
+    survey: dict[str, Any] | None = None  # The fields of `DataStatistics`.
+    missing_cells: int = 0
+    facts: dict[str, str] = field(default_factory=dict)  # For people only.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunAttributes(ContainerAttributes):
+    kind = "run"
+    unit_length: bool = False
+    inertia: float = 0.0
+    n_iter: int = 0
+    converged: bool = True
+    settings: dict[str, Any] = field(default_factory=dict)
+    candidates: list[dict[str, Any]] = field(default_factory=list)
+    weights_source: list[str] | None = None
+    predicted: bool | None = None  # True if `predict` wrote the run.
+    # What it takes to continue the run; see `Checkpoint`.
+    fall: float | None = None
+    summed: float | None = None
+    started: bool | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Version 0.1.0 needs a `fall` beside `started`, even if it is null."""
+        return ({"fall": None} if self.started else {}) | super().to_json()

@@ -1,0 +1,1 @@
+"""Bytes and names on a file system, whatever they mean."""

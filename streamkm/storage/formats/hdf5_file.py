@@ -1,0 +1,168 @@
+"""Reading HDF5 files, and so netCDF-4 and AnnData.
+
+h5py lets one thread in at a time. So it is only asked where the chunks lie, and they are read
+and decoded without it: through h5py, gzip takes 1.75 times as long already on two cores. Any other
+filter or layout goes through h5py.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import h5py
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.byte_sizes import KIB
+from streamkm.storage.arrays.chunked import (
+    ChunkedArray,
+    LibraryArray,
+    can_read_in_place,
+    library_errors,
+)
+from streamkm.storage.arrays.stored_array import StoredArray
+from streamkm.storage.arrays.uncompressed import UncompressedArray
+from streamkm.storage.files.byte_ranges import read_range
+from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo, is_sparse
+
+LEAST_DECODED_CHUNK = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
+GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+MOST_KEPT_OPEN = 4  # Among more shards than this, the others open their file for each read.
+
+_keeping_open: WeakSet[StoredArray] = WeakSet()
+
+
+class Hdf5Group(ArrayGroup):
+    format = "HDF5"
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, path.absolute()
+        with self._opened() as root:
+            self.attributes = attributes_of(root)
+
+    def members(self) -> dict[str, ArrayInfo | None]:
+        with self._opened() as root:
+            return dict(_walk(root, "", set()))
+
+    def open(self, name: str, mapped: bool, is_own: bool = False) -> StoredArray:
+        with self._opened(name) as dataset:
+            if stored := open_in_place(dataset, mapped, is_own):
+                return stored
+            if len(_keeping_open) >= MOST_KEPT_OPEN:
+                return LibraryArray(self.path, dataset, partial(self._opened, name))
+        with library_errors(self.path):  # The file closes when the reader is dropped.
+            dataset = h5py.File(self._file, "r")[name]
+        _keeping_open.add(sliced := LibraryArray(self.path, dataset))
+        return sliced
+
+    def files(self, name: str) -> list[Path]:
+        with self._opened(name) as dataset:
+            return files_of(dataset)
+
+    @contextmanager
+    def _opened(self, name: str = "/") -> Iterator[Any]:
+        with library_errors(self.path), h5py.File(self._file, "r") as file:
+            yield file[name]
+
+
+def is_on_disk(dataset: h5py.Dataset) -> bool:
+    return dataset.file.driver in ("sec2", "stdio", "mpio")
+
+
+def files_of(dataset: h5py.Dataset) -> list[Path]:
+    """The dataset's own file, and those that a virtual or external one draws on."""
+    own = Path(dataset.file.filename)
+    names = [part.file_name for part in dataset.virtual_sources()] if dataset.is_virtual else []
+    names += [name for name, _, _ in dataset.external or []]
+    return [own, *sorted(filter(Path.is_file, {own.parent / name for name in names}))]
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    """The attributes, with single values as Python's own types."""
+    attributes = {}
+    for name in node.attrs:
+        with suppress(OSError, TypeError):  # h5py cannot read every type.
+            value = node.attrs[name]
+            attributes[name] = value.item() if isinstance(value, np.generic) else value
+    return attributes
+
+
+def chunk_places(dataset: h5py.Dataset) -> Array:
+    """Offset, size and mask of skipped filters of each chunk, over the grid; −1 if unwritten."""
+    grid = [-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True)]
+    found: list[int] = []
+    dataset.id.chunk_iter(lambda chunk: found.extend((*chunk[0], chunk[2], chunk[3], chunk[1])))
+    records = np.array(found, np.int64).reshape(-1, len(grid) + 3)
+    places = np.full((*grid, 3), -1, np.int64)
+    places[tuple((records[:, :-3] // dataset.chunks).T)] = records[:, -3:]
+    return places
+
+
+def open_in_place(dataset: h5py.Dataset, mapped: bool, is_own: bool = False) -> StoredArray | None:
+    """A reader that does without h5py, if the layout allows one."""
+    file = str(Path(dataset.file.filename).absolute())
+    shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
+    # A user block shifts chunk addresses in some versions of HDF5, and not in others.
+    if not is_on_disk(dataset) or dataset.file.userblock_size or not _is_numpy_type(dataset):
+        return None
+    if chunks is None:
+        offset = dataset.id.get_offset()  # None if compact, virtual, external or unwritten.
+        return offset and UncompressedArray(shape, dtype, lambda _: (file, offset), mapped)
+
+    properties = dataset.id.get_create_plist()
+    filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
+    plain = not filters and can_read_in_place(shape, chunks, dtype, is_own)
+    large = prod(chunks) * dtype.itemsize >= LEAST_DECODED_CHUNK
+    decodable = GZIP in filters and {*filters} <= {GZIP, SHUFFLE} and large
+    if not (plain or decodable) or not hasattr(dataset.id, "chunk_iter"):
+        return None
+    places = chunk_places(dataset)
+    if not places.size or places.min() < 0:
+        return None
+    places = places.reshape(len(places), -1, 3)
+    if plain:
+        offsets = places[:, 0, 0].copy()
+        return UncompressedArray(
+            shape, dtype, lambda row: (file, int(offsets[row])), mapped, chunks[0]
+        )
+
+    def fetch(row: int, column: int) -> Array:
+        offset, size, skipped = places[row, column].tolist()
+        content: Any = read_range(file, offset, size)
+        with library_errors(file):
+            for index, code in reversed(list(enumerate(filters))):
+                if not skipped >> index & 1:
+                    content = (
+                        zlib.decompress(content) if code == GZIP else unshuffle(content, dtype)
+                    )
+            return np.frombuffer(content, dtype).reshape(chunks)
+
+    return ChunkedArray(shape, dtype, chunks, fetch, lambda _: file)
+
+
+def _is_numpy_type(dataset: h5py.Dataset) -> bool:
+    """False for such types as 12-bit integers, which h5py converts as it reads."""
+    stored = dataset.id.get_type()
+    return dataset.dtype.kind in "biufS" and stored == h5py.h5t.py_create(dataset.dtype)
+
+
+def unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
+    """Undo the filter that stores all first bytes, then all second bytes, and so on."""
+    planes = np.frombuffer(content, np.uint8).reshape(dtype.itemsize, -1)
+    return np.stack(list(planes), axis=1)  # Much faster than copying the transpose.
+
+
+def _walk(node: Any, name: str, above: set[Any]) -> Iterator[tuple[str, ArrayInfo | None]]:
+    if isinstance(node, h5py.Dataset):
+        yield name, ArrayInfo(node.shape or (), node.dtype, attributes_of(node))
+    elif isinstance(node, h5py.Group) and node.id not in above:  # Links can form a loop.
+        if is_sparse(node.attrs, set(node)):
+            yield name, None
+            return
+        for child in node:
+            yield from _walk(node.get(child), f"{name}/{child}".lstrip("/"), above | {node.id})

@@ -1,0 +1,130 @@
+"""A file of text as a table: its rows are counted segment by segment, and parsed when read."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.read_options import ReadOptions, pick_columns
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.memory_plan import PER_TEXT_BYTE
+from streamkm.storage.arrays.fingerprints import fingerprint_bytes
+from streamkm.storage.columns.arrow_values import fixed_width
+from streamkm.storage.columns.roles import PASSED_OVER, checked_id_width, interned
+from streamkm.storage.formats.text.libsvm import parse_entries
+from streamkm.storage.formats.text.lines import Lines
+from streamkm.storage.formats.text.parse_errors import ParseError
+from streamkm.storage.formats.text.parser import find_rows, parse_ids, parse_rows, split_rows
+from streamkm.storage.formats.text.plain_text import prepare
+from streamkm.storage.formats.text.row_count import RowCount, Segment, count_rows
+from streamkm.storage.formats.text.text_file import TextFile
+from streamkm.storage.table import Table
+
+# A thread asks for the ids of the rows that it has just parsed. One place serves all shards.
+_last_read = threading.local()
+
+
+def open_text(
+    source: Path, options: ReadOptions, runtime: Runtime, spool: Callable[[], Path]
+) -> Table:
+    """Collective. `spool` gives a folder for a plain copy, should the input need one."""
+    file = TextFile(prepare(source, options.encoding, runtime, spool))
+    return TextTable(file, options, count_rows(file, options, runtime))
+
+
+class TextTable(Table):
+    dtype = np.dtype(np.float64)
+    text = decoded = True
+
+    def __init__(self, file: TextFile, options: ReadOptions, row_count: RowCount) -> None:
+        sniffed, segments = row_count.sniffed, row_count.segments
+        self.facts = facts = sniffed.facts | file.source.facts
+        self.name, self._file, self._dialect = file.name, file, interned(sniffed.dialect)
+        self._identity = file.source.identity | {"reading": options.given()}
+        if empty := sum(segment.empty for segment in segments):  # Version 0.1.0 left these out.
+            self._identity["empty rows"] = empty
+        self._token = object()
+        self._segments = [segment for segment in segments if segment.rows]
+        self._edges = np.cumsum([0, *(segment.rows for segment in self._segments)])
+        if passed := sum(segment.other_lines for segment in segments):
+            facts[PASSED_OVER] = f"{passed} empty or comment lines among the rows"
+        self.segment_starts = self._edges[:-1].tolist()
+        longest_id = max((segment.id_width for segment in segments), default=0)
+        self.id_width = checked_id_width(longest_id, options, facts)
+        self._columns = self._dialect.columns
+        self.read_bytes = PER_TEXT_BYTE * max(
+            (len(segment.byte_range) for segment in segments), default=0
+        )
+        if names := sniffed.preamble.names:
+            self.column_names = interned(tuple(names[at] for at in self._columns))
+        if self._dialect.sparse:
+            self._settle_indices(options, dense_bytes=8 * row_count.segment_bytes)
+        self.shape = (int(self._edges[-1]), len(self._columns))
+
+    def _settle_indices(self, options: ReadOptions, dense_bytes: int) -> None:
+        """libsvm counts from 1, unless a 0 shows otherwise."""
+        seen = [segment.indices for segment in self._segments if segment.indices] or [range(1, 2)]
+        self._indices = range(
+            min(1, *(each.start for each in seen)), max(each.stop for each in seen)
+        )
+        width = len(self._indices)
+        choice = options.choice_among(width, None)
+        self._columns = interned(tuple(pick_columns("1-" if choice is None else choice, width)))
+        # A short segment can be huge when dense, so it is read in parts.
+        step = max(dense_bytes // (8 * width), 1)
+        self.segment_starts = [cut for pair in pairwise(self._edges) for cut in range(*pair, step)]
+
+    def identity(self) -> dict[str, Any]:
+        return self._identity
+
+    def files(self) -> list[Path]:
+        return [*self._file.source.originals]
+
+    def content(self, share: float) -> int:
+        return fingerprint_bytes(self.files(), share)
+
+    def read(self, start: int, stop: int) -> Array:
+        values, ids = [np.empty((0, self.shape[1]))], []
+        for segment, wanted in self._parts(start, stop):
+            with self._rows(segment, wanted) as rows:
+                if self._dialect.sparse:
+                    dense = parse_entries(rows).dense(len(rows), self._indices)
+                    values.append(dense.take(self._columns, axis=1))
+                    continue
+                cells = split_rows(rows, self._dialect)
+                values.append(parse_rows(rows, cells, self._dialect))
+                if self.id_width:
+                    ids.append(parse_ids(rows, cells, self._dialect))
+        _last_read.ids = {(self._token, start, stop): ids}
+        return values[1] if len(values) == 2 else np.concatenate(values)
+
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        parsed = getattr(_last_read, "ids", {}).get((self._token, start, stop))
+        for strings in parsed or self._parse_ids(start, stop):
+            yield from fixed_width(strings)
+
+    def _parse_ids(self, start: int, stop: int) -> Iterator[Any]:
+        for segment, wanted in self._parts(start, stop):
+            with self._rows(segment, wanted) as rows:
+                yield parse_ids(rows, split_rows(rows, self._dialect), self._dialect)
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment, slice]]:
+        """The segments that hold these rows, and which of their own rows those are."""
+        first = int(np.searchsorted(self._edges, start, "right")) - 1
+        for index in range(first, np.searchsorted(self._edges, stop) if start < stop else 0):
+            edge = self._edges[index]
+            yield self._segments[index], slice(max(start - edge, 0), stop - edge)
+
+    @contextmanager
+    def _rows(self, segment: Segment, wanted: slice) -> Iterator[Lines]:
+        with self._file.lines(segment.byte_range) as lines:
+            found = find_rows(lines, self._dialect) if segment.other_lines else lines.numbers
+            found = found[: segment.rows] if segment.empty_at_end else found
+            if len(found) != segment.rows or len(lines.data) < len(segment.byte_range):
+                raise ParseError("the file has changed since its rows were counted.")
+            yield lines.select(found[wanted])

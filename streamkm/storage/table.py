@@ -1,0 +1,84 @@
+"""The interface of every input: a matrix that is read by ranges of rows."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class DataStatistics:
+    """What one pass learns. All fields but the last two are over the complete rows."""
+
+    smallest: float  # The least magnitude but zero; 0 if there is none.
+    largest: float
+    mean: tuple[float, ...] | None  # Of each column, when asked for.
+    deviation: tuple[float, ...] | None
+    incomplete: int  # Rows with NaN or infinity.
+    first_incomplete: int | None
+
+
+class Table(ABC):
+    """Any thread may read at any time. Open files stay few, however many there are."""
+
+    name: str  # For messages.
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]  # One of ROW_TYPES.
+    segment_starts: Sequence[
+        int
+    ] = ()  # The rows at which a segment starts: what is best read at once, ascending.
+    decoded = False  # True if any read costs whole segments, which are decompressed or parsed.
+    resident = False  # True for an array that is in the caller's memory already.
+    text = False  # True if reading is parsing: too slow to repeat on every pass.
+    read_bytes = 0  # The memory that a thread needs to decode a segment.
+    id_width = 0  # The bytes of the longest id; 0 if rows have no names.
+    column_names: Sequence[str] | None = None
+    statistics: DataStatistics | None = None  # Recorded by `convert`.
+    facts: Mapping[str, str] = {}  # What was understood of the format, for people.
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Rows (stop − start, d), each contiguous. A view where that is possible: never write."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON that changes when the rows or the way of reading them do."""
+
+    def files(self) -> list[Path]:
+        """Those that the rows are read from, and that must not change meanwhile."""
+        return []
+
+    @abstractmethod
+    def content(self, share: float) -> Any:
+        """JSON that changes with what `identity` misses: ids, and a share of the files' bytes."""
+
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        """The rows' names in UTF-8, in batches of fixed-width bytes. Needs an `id_width`."""
+        raise NotImplementedError(f"{self.name} has no ids")
+
+    def take(self, indices: Array) -> Array:
+        """The rows at ascending `indices`, which lie in one segment."""
+        return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[1] * self.dtype.itemsize
+
+    def segments(self, rows: range, size: int) -> Iterator[range]:
+        """`rows` by segments. Unless those are decoded whole, they are split to at most `size`."""
+        inner = self.segment_starts[
+            bisect_right(self.segment_starts, rows.start) : bisect_left(
+                self.segment_starts, rows.stop
+            )
+        ]
+        for start, stop in pairwise(dict.fromkeys([rows.start, *inner, rows.stop])):
+            parts = 1 if self.decoded else -((start - stop) // size)
+            edges = (start + (stop - start) * part // parts for part in range(parts + 1))
+            yield from (range(*pair) for pair in pairwise(edges))
