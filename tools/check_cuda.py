@@ -24,8 +24,7 @@ from runs import blobs, differences
 
 import streamkm
 from streamkm.core.byte_sizes import GIB, parse_size
-from streamkm.engines.cuda import cuda_engine as engine
-from streamkm.engines.cuda import gpu
+from streamkm.engines.cuda import cuda_engine, gpu
 from streamkm.kernels import cuda
 
 INTERPRETING = threading.RLock()  # The interpreter keeps its state in globals.
@@ -55,7 +54,7 @@ def streamed(coded_share: float) -> list[str]:
     """Rows that do not fit on the device, of which this share keeps its codes there."""
     rows = blobs(900, 20, spread=0.5, dtype="float32")
     options = {"init": "random", "max_iter": 4, "tol": 0, "weights": np.arange(900) % 3}
-    plans, make_plan = [], engine.make_plan
+    plans, make_plan = [], cuda_engine.make_plan
 
     def small_plan(source, room):
         plan = make_plan(source, 50_000)
@@ -63,7 +62,7 @@ def streamed(coded_share: float) -> list[str]:
         plans.append(plan._replace(coded=stops[-1]))
         return plans[-1]
 
-    with mock.patch.object(engine, "make_plan", small_plan):
+    with mock.patch.object(cuda_engine, "make_plan", small_plan):
         found = streamkm.cluster(rows, 9, device="cuda", memory="100K", threads=4, **options)
     assert not plans[0].resident
     return differences(found, streamkm.cluster(rows, 9, device="reference", **options))
@@ -88,7 +87,7 @@ def main() -> int:
     with (
         mock.patch.object(gpu, "Gpu", HostGpu),
         # The interpreter takes a constexpr divided by a tensor for another constexpr.
-        mock.patch.object(cuda, "REACH", cuda.CODE_NORM.value),
+        mock.patch.object(cuda, "CODE_NORM", cuda.CODE_NORM.value),
         # A GPU rounds square roots correctly, and PyTorch on a CPU does not.
         mock.patch.object(torch.Tensor, "sqrt", lambda self: torch.tensor(np.sqrt(self.numpy()))),
     ):

@@ -66,17 +66,17 @@ def test_an_unfinished_run_while_it_is_live_and_after(tmp_path):
     onlooker = interrupted(tmp_path / "run.h5")
     progress = {"kind": "unfinished", "stage": "iterating", "iteration": 3, "loss": onlooker.loss}
     holder = f"process {os.getpid()} on {socket.gethostname()}"
-    has(onlooker.seen, start_runtime=True, held_by=holder, **progress)
+    has(onlooker.seen, running=True, held_by=holder, **progress)
     for name in ("run.h5", "run.h5.partial"):
-        has(streamkm.info(tmp_path / name), start_runtime=False, job="cluster", **progress)
+        has(streamkm.info(tmp_path / name), running=False, job="cluster", **progress)
 
 
 def test_a_claim_from_another_host_lives_by_its_heartbeat(tmp_path):
     interrupted(tmp_path / "run.zarr")
     (claim := tmp_path / "run.zarr.partial" / "claim@node7@12@0@0").touch()
-    has(streamkm.info(tmp_path / "run.zarr"), start_runtime=True, held_by="process 12 on node7")
+    has(streamkm.info(tmp_path / "run.zarr"), running=True, held_by="process 12 on node7")
     os.utime(claim, (0, 0))
-    has(streamkm.info(tmp_path / "run.zarr"), start_runtime=False)
+    has(streamkm.info(tmp_path / "run.zarr"), running=False)
 
 
 def test_a_finished_run_that_is_being_continued(tmp_path):

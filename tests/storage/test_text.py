@@ -333,7 +333,7 @@ with start_runtime(Resources(memory="6M")) as runtime:
         count = table.shape[0]
         saved = folder / f"{source.name}.{runtime.comm.rank}.npz"
         ids = np.concatenate([*table.read_ids(0, count)])
-        np.savez(saved, rows=table.read(0, count), ids=ids, cuts=table.cuts)
+        np.savez(saved, rows=table.read(0, count), ids=ids, cuts=table.segment_starts)
 assert "pandas" not in sys.modules
 """
 

@@ -35,11 +35,11 @@ class Gpu:
         return self.limit - (torch.cuda.memory_allocated(self.device) - self._in_use)
 
     @contextmanager
-    def stream(self) -> Iterator[torch.cuda.ColumnReader]:
+    def stream(self) -> Iterator[torch.cuda.Stream]:
         """Work in this block overlaps that of other threads, and is complete at its end."""
         if not hasattr(self._thread, "stream"):
             self._thread.stream, self._thread.pinned = (
-                torch.cuda.ColumnReader(self.device),
+                torch.cuda.Stream(self.device),
                 torch.empty(0),
             )
         with torch.cuda.device(self.device), torch.cuda.stream(self._thread.stream):
