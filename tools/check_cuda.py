@@ -39,7 +39,7 @@ class HostGpu(gpu.Gpu):
         return self.limit
 
     @contextmanager
-    def lane(self) -> Iterator[SimpleNamespace]:
+    def stream(self) -> Iterator[SimpleNamespace]:
         with INTERPRETING, np.errstate(all="ignore"):
             yield SimpleNamespace(synchronize=lambda: None)
 
