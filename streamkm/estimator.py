@@ -22,7 +22,7 @@ from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.launcher import launched
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
-from streamkm.storage.formats.python_objects import NamedRows, is_instance
+from streamkm.storage.formats.python_objects import ArrayWithColumnNames, is_instance
 
 import_extra("sklearn", "sklearn")
 
@@ -94,10 +94,10 @@ class KMeans(
         seed = self._agreed(_seed_from(self.random_state))
         shared = ("max_iter", "tol", "normalize", "spherical", "sample", "device")
         options = self._options(X, *shared)
-        options.update(seed=seed, weights=weights, progress=_Messages(self.verbose))
+        options.update(seed=seed, weights=weights, progress=_SklearnProgress(self.verbose))
         options |= {} if self.comm is None else {"comm": self.comm}
         names = [*getattr(self, "feature_names_in_", ())]
-        rows = NamedRows(X, names) if names else X  # `init` may have names to match.
+        rows = ArrayWithColumnNames(X, names) if names else X  # `init` may have names to match.
         runs = (
             cluster(rows, self.n_clusters, **start, **options) for start in self._starts(X, seed)
         )
@@ -214,7 +214,7 @@ class KMeans(
         return Run(label_rows(self._model(), self._checked(X), **self._options(X, "device")))
 
 
-class _Messages(Progress):
+class _SklearnProgress(Progress):
     """In the forms that scikit-learn's users expect."""
 
     def __init__(self, verbose: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
-from streamkm.core.settings import MissingOptions, OutputOptions, Resources
+from streamkm.core.settings import MissingValueOptions, OutputOptions, Resources
 from streamkm.data.statistics import check_magnitude, incomplete_row
 from streamkm.jobs.column_matching import check_columns, read_options_for
 from streamkm.jobs.job import start_job
@@ -21,7 +21,7 @@ CANCELLED = 1e-4  # A squared distance below this share of the row's squared len
 def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **options: Any) -> Array:
     """Euclidean distances (n, k) from the normalized rows. Every rank computes all of them."""
     cleaning, read_options, resources = sort_options(
-        options, MissingOptions, ReadOptions, Resources
+        options, MissingValueOptions, ReadOptions, Resources
     )
     with start_job(None, [], resources, OutputOptions(), comm, None) as job:
         table, (k, width) = (

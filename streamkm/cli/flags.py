@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from streamkm.core.options import Options, flag
+from streamkm.core.options import OptionGroup, flag
 from streamkm.runtime.progress import Progress
 
 Command = Callable[..., Any]
@@ -37,7 +37,7 @@ class GroupedHelp(click.Command):
                 formatter.write_dl(records)
 
 
-def flags_of(*groups: type[Options], without: str = "") -> Callable[[Command], Command]:
+def flags_of(*groups: type[OptionGroup], without: str = "") -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         specs = [
             (spec, group) for group in groups for spec in fields(group) if spec.name != without

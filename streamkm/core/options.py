@@ -18,7 +18,7 @@ def flag(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Options:
+class OptionGroup:
     """Checks each field against its choices, type and least value."""
 
     heading: ClassVar[str]  # In --help.
@@ -44,12 +44,14 @@ class Options:
             raise StreamkmError(f"{flag(spec.name)} must be {wanted}, not {value!r}.")
 
 
-def sort_options(keywords: Mapping[str, Any], *groups: type[Options]) -> list[Any]:
+def sort_options(keywords: Mapping[str, Any], *groups: type[OptionGroup]) -> list[Any]:
     """One instance of each group, from the keywords that belong to it."""
     names = [{spec.name for spec in fields(group)} for group in groups]
     known = set().union(*names)
     if unknown := sorted(keywords.keys() - known):
-        raise TypeError(f"Unknown option {unknown[0]!r}; there are: {', '.join(sorted(known))}.")
+        hint = " The seed is `seed`." * (unknown[0] == "random_state")
+        listed = ", ".join(sorted(known))
+        raise TypeError(f"Unknown option {unknown[0]!r}.{hint} There are: {listed}.")
     return [
         group(**{name: keywords[name] for name in own & keywords.keys()})
         for group, own in zip(groups, names, strict=True)

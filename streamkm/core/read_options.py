@@ -8,13 +8,13 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from streamkm.core.errors import StreamkmError
-from streamkm.core.options import Options, option
+from streamkm.core.options import OptionGroup, option
 
 Choice: TypeAlias = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True)
-class ReadOptions(Options):
+class ReadOptions(OptionGroup):
     """The defaults leave everything to the file."""
 
     heading = "Reading the input"

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from streamkm.core.options import Options, option
+from streamkm.core.options import OptionGroup, option
 
 INITIALIZERS = ("auto", "k-means++", "orthogonal", "random")
 PSC_INITIALIZER = "orthogonal_centers"  # `orthogonal`, from the row that PSC starts with.
 
 
 @dataclass(frozen=True)
-class MissingOptions(Options):
+class MissingValueOptions(OptionGroup):
     """What to do with incomplete rows."""
 
     missing: str = option(
@@ -20,7 +20,7 @@ class MissingOptions(Options):
 
 
 @dataclass(frozen=True)
-class Settings(MissingOptions):
+class Settings(MissingValueOptions):
     """What a clustering computes."""
 
     heading = "The fit"
@@ -45,7 +45,7 @@ class Settings(MissingOptions):
 
 
 @dataclass(frozen=True)
-class Resources(Options):
+class Resources(OptionGroup):
     """What a job may use."""
 
     heading = "Resources, which never change the result"
@@ -64,7 +64,7 @@ class Resources(Options):
 
 
 @dataclass(frozen=True)
-class OutputOptions(Options):
+class OutputOptions(OptionGroup):
     """How a job that can resume treats its output."""
 
     heading = "Resuming"
@@ -81,7 +81,7 @@ class OutputOptions(Options):
 
 
 @dataclass(frozen=True)
-class DeviceOptions(Options):
+class DeviceOptions(OptionGroup):
     """Where nearest centers are found."""
 
     heading = "Device"
@@ -94,7 +94,7 @@ class DeviceOptions(Options):
 
 
 @dataclass(frozen=True)
-class StoreOptions(Options):
+class StoreOptions(OptionGroup):
     """The form of a store."""
 
     heading = "The store"
@@ -107,7 +107,7 @@ class StoreOptions(Options):
 
 
 @dataclass(frozen=True)
-class PredictOptions(MissingOptions):
+class PredictOptions(MissingValueOptions):
     """What a prediction computes."""
 
     heading = "The labels"

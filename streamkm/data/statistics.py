@@ -23,7 +23,7 @@ MOMENT_BYTES = new_accumulator(2).nbytes  # For each column, on each thread.
 
 
 @dataclass
-class _Partial:
+class _PartialStatistics:
     accumulators: Array
     smallest: float = math.inf
     largest: float = 0.0
@@ -37,13 +37,13 @@ class StatisticsCollector:
     def __init__(self, count: int, columns: range) -> None:
         """`columns` are those whose moments are wanted."""
         self._count, self._first, self._columns = count, columns.start, len(columns)
-        self._threads: dict[int, _Partial] = {}
+        self._threads: dict[int, _PartialStatistics] = {}
 
     def add(self, start: int, stored: Array) -> int:
         """Returns the number of incomplete rows."""
         thread = threading.get_ident()
         if thread not in self._threads:
-            self._threads[thread] = _Partial(new_accumulator(self._columns, 2))
+            self._threads[thread] = _PartialStatistics(new_accumulator(self._columns, 2))
         found = self._threads[thread]
         smallest, largest, incomplete, first = _block_statistics(
             stored, found.accumulators, self._first
@@ -120,6 +120,6 @@ def _out_of_range(largest: float, table: Table) -> StreamkmError:
 
 def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:
     return StreamkmError(
-        f"Row {row} of {table.name}, counting from 0, has NaN or infinity{others}. "
+        f"Row {row} of {table.name}, counting from 0, has a missing value, NaN or infinity{others}. "
         "Pass `--missing skip` to leave such rows out; they get the label -1."
     )

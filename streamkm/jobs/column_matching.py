@@ -12,7 +12,7 @@ from streamkm.storage.table import Table
 
 
 @dataclass(frozen=True)
-class MatchingReadOptions(ReadOptions):
+class ColumnMatchingOptions(ReadOptions):
     """Picks the wanted columns, if the input has them."""
 
     width: int = option(0, "How many columns are wanted.")
@@ -46,13 +46,15 @@ class MatchingReadOptions(ReadOptions):
     def _were_reordered(self) -> bool:
         try:
             picked = pick_columns(self.numbers or (), self.width)
-        except StreamkmError:  # The run's input was wider, so these are the chosen ones alone.
+        except StreamkmError:  # The run chose among more columns than this input has.
             return False
         return picked != sorted(picked)
 
 
-def to_match(options: ReadOptions, width: int, names: Sequence[str] | None) -> MatchingReadOptions:
-    return MatchingReadOptions(**asdict(options), width=width, names=tuple(names or ()))
+def to_match(
+    options: ReadOptions, width: int, names: Sequence[str] | None
+) -> ColumnMatchingOptions:
+    return ColumnMatchingOptions(**asdict(options), width=width, names=tuple(names or ()))
 
 
 def read_options_for(model: Model, options: ReadOptions) -> ReadOptions:

@@ -39,7 +39,7 @@ class Job:
     def open(self, data: Any, read_options: ReadOptions | None = None) -> Table:
         comm, watch, paths = self.runtime.comm, self.target.watch, named_paths(data)
         check_same_paths(comm, data)
-        if comm.rank == 0:  # Text is read once even as it is opened.
+        if comm.rank == 0:  # Watch from before the opening, which already reads all of a text.
             watch.add(path.absolute() for path in paths if path.is_file())
         table = open_input(data, read_options or ReadOptions(), self.runtime, self.target.spool)
         if comm.rank == 0:

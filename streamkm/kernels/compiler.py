@@ -26,7 +26,7 @@ _DIGEST = f"{zlib.crc32(_SOURCES + FEATURES.encode()):08x}"
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Cache(FunctionCache):
+class _KernelCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """numba's own first imports all that compiling needs, SciPy included: most of a second."""
         try:
@@ -50,7 +50,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__qualname__ += f"_{_DIGEST}"
     compiled = njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # With no writable folder at all, each process compiles anew.
-        compiled._cache = _Cache(function)
+        compiled._cache = _KernelCache(function)
     return compiled
 
 

@@ -41,7 +41,8 @@ def iterate(
             yield LloydResult(state, sizes, inertia, converged)
             return
 
-        # Rows gain about as much as centers do. Measuring a likely last pass saves one more.
+        # Moving rows lowers the loss about as much as moving centers does. If this pass is likely
+        # to be the last, it measures the distances, which saves another pass for them.
         may_end = (
             state.iteration + 1 == criteria.max_iter
             or 1.5 * step.loss_decrease <= criteria.tol * last

@@ -7,7 +7,7 @@ from streamkm.core.arrays import Array
 
 
 @dataclass(frozen=True)
-class Initialization:
+class InitialCenters:
     """Starting centers, or those chosen so far."""
 
     centers: Array
@@ -21,7 +21,7 @@ class LloydState:
 
     centers: Array
     history: tuple[float, ...] = ()  # The loss of each assignment; the last one was to `centers`.
-    loss_decrease: float | None = None  # From the loss before that one.
+    loss_decrease: float | None = None  # Between the last two assignments.
     last_summed_loss: float = 0.0  # The last loss in the history that was summed afresh.
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.core.errors import StreamkmError
-from streamkm.kmeans.state import Initialization, LloydState
+from streamkm.kmeans.state import InitialCenters, LloydState
 from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
 from streamkm.storage.files.atomic_writes import write_atomically
 
@@ -26,7 +26,7 @@ class Checkpoint:
     candidates: tuple[dict[str, Any], ...] = ()
 
     @classmethod
-    def of_start(cls, start: Initialization) -> "Checkpoint":
+    def of_start(cls, start: InitialCenters) -> "Checkpoint":
         return cls(LloydState(start.centers), start.complete, start.candidates)
 
     @classmethod

@@ -24,7 +24,7 @@ class InputWatch:
     def check(self) -> None:
         now = {file: _state(file) for file in self._states}
         if touched := [file for file, state in self._states.items() if now[file] != state]:
-            # A time of writing can be set back, and that of a change moves with any `chmod`.
+            # mtime can be set back. ctime cannot, but `chmod` moves it too: then content decides.
             written = [file for file in touched if now[file][0] != self._states[file][0]]
             if written or not self.content_is_same():
                 raise InputChanged(

@@ -33,7 +33,10 @@ def differences(old: JobFingerprint, new: JobFingerprint) -> list[str]:
     """For people: what stands in the way of going on from `old` to `new`."""
     if old.get("job") != new["job"]:
         return [f"it comes from `{old.get('job')}`"]
-    return list(_differences(_completed(old, new), new))
+    old = _completed(old, new)
+    if old.get("input") != new["input"]:  # Then its content need not be mentioned too.
+        old["content"] = new["content"]
+    return list(_differences(old, new))
 
 
 def _differences(old: JobFingerprint, new: JobFingerprint) -> Iterator[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from streamkm.core.errors import StreamkmError, file_errors
-from streamkm.storage.files.owners import describe_owner, owner_is_alive, owner_tag
+from streamkm.storage.files.process_tags import describe_owner, owner_is_alive, owner_tag
 
 PREFIX = "claim@"
 HEARTBEAT_SECONDS = 5
@@ -38,7 +38,7 @@ class OutputLock:
     @property
     def is_held(self) -> bool:
         try:
-            os.utime(self._file)  # Unlike a look, this is never answered from NFS's cache.
+            os.utime(self._file)  # Unlike `stat`, this is never answered from NFS's cache.
         except FileNotFoundError:
             return False
         return True
@@ -63,7 +63,8 @@ class OutputLock:
             if time.monotonic() > deadline:
                 raise StreamkmError(
                     f"Another job is writing {self._output}: {holder}. Wait for it, or choose "
-                    "another output. A job that died on another host counts for one more minute."
+                    "another output. If that job died on another host, "
+                    f"its lock expires after {SILENT_SECONDS} seconds."
                 )
             time.sleep(0.05)
         other.unlink(missing_ok=True)

@@ -136,9 +136,7 @@ class StagingFolder(OutputTarget):
         if not (unfinished and resumes):
             self._clear(keep=SPOOL)
             self._worth_keeping = False
-        elif not is_same(
-            unfinished, fingerprint
-        ):  # The checkpoints hold, but the run ends elsewhere.
+        elif not is_same(unfinished, fingerprint):  # Checkpoints stay valid, but not saved labels.
             remove(self._building.parent)
         if replaces and self.output.exists():
             with file_errors(self.folder, "write in"):

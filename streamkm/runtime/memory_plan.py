@@ -15,7 +15,7 @@ from streamkm.runtime.thread_pool import ThreadPool
 
 INTERPRETER = 220 * MIB  # Python, NumPy, LLVM and the storage libraries.
 LEAST_ROOM = 16 * MIB  # For arrays, under a budget that the interpreter alone would use up.
-TOLERATED = 64 * MIB  # Working space up to this is no reason to refuse even such a budget.
+TOLERATED = 64 * MIB  # A job that needs less than this is never refused for its working space.
 
 # What things take, in bytes. These are measured peaks, with room for the allocators.
 PER_SHARD = 6 * KIB  # Its description, and its entry in the job's identity.
@@ -43,7 +43,7 @@ class MemoryPlan:
             return min(max(room // (parts * most_threads), least), most)
 
         self.block_bytes = each_thread(12, 64 * KIB, 8 * MIB)
-        self.text_bytes = each_thread(2 * PER_TEXT_BYTE, 32 * KIB, MIB)  # More miss the cache.
+        self.text_bytes = each_thread(2 * PER_TEXT_BYTE, 32 * KIB, MIB)  # To stay in the L2 cache.
         self.decoded_bytes = each_thread(3 * PER_DECODED_BYTE, 4 * MIB, 64 * MIB)  # At once.
         self._export_bytes = each_thread(24, 256 * KIB, room)  # Records, columns, then text.
         self.moments_bytes = each_thread(4, 4 * MIB, room)

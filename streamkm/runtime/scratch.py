@@ -38,7 +38,7 @@ class ScratchArray:
         if self._mapping is None:
             return self._values[rows]
         if isinstance(rows, slice):
-            return np.asarray(_Pages(self._values[rows], self._mapping))
+            return np.asarray(_MappedViewBase(self._values[rows], self._mapping))
         parts = [view[places] for view, places in self._views(rows)]
         return np.concatenate([self._values[:0], *parts])
 
@@ -59,7 +59,7 @@ class ScratchArray:
             yield self[near[0] : near[-1] + 1], near - near[0]
 
 
-class _Pages:
+class _MappedViewBase:
     """The base of a view into a mapped file, which NumPy keeps alive as long as any part of it."""
 
     def __init__(self, view: Array, mapping: mmap.mmap) -> None:

@@ -54,7 +54,7 @@ def open_centers(job: Job, init: Any, table: Table, ks: list[int]) -> GivenCente
     order: list[int] | slice = slice(None)
     if wanted and names and [*names] != [*wanted]:
         own, found = as_exported(wanted), as_exported(names)
-        unnamed = not run and found == distinct([""] * width)  # As `export` writes no names.
+        unnamed = not run and found == distinct([""] * width)  # `export`'s x0, x1 and so on.
         if len(set(names)) == len(names) and sorted(own) == sorted(found):
             places = {name: at for at, name in enumerate(found)}
             order = [places[name] for name in own]

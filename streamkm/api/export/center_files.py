@@ -30,7 +30,7 @@ def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
             case ".txt":
                 _write_numbers(file, centers, " ", runtime)
             case ".csv":
-                from streamkm.api.export.record_files import guard_names
+                from streamkm.api.export.csv_parquet_writers import guard_names
 
                 header = io.StringIO()  # In quotes, a name that is a number is still a name.
                 quoting = csv.writer(header, quoting=csv.QUOTE_ALL, lineterminator="\n")
@@ -38,7 +38,7 @@ def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
                 file.write(header.getvalue().encode())
                 _write_numbers(file, centers, ",", runtime)
             case _:
-                from streamkm.api.export.record_files import write_parquet
+                from streamkm.api.export.csv_parquet_writers import write_parquet
 
                 dtype = np.dtype([(name, np.float64) for name in _column_names(run)])
                 records = np.ascontiguousarray(centers).view(dtype)[:, 0]

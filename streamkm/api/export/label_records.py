@@ -14,7 +14,10 @@ from streamkm.runtime.context import Runtime
 
 
 def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> None:
-    from streamkm.api.export.record_files import write_csv, write_parquet  # Late: it needs Arrow.
+    from streamkm.api.export.csv_parquet_writers import (  # Late: it needs Arrow.
+        write_csv,
+        write_parquet,
+    )
 
     dtype, pool = _records(run, 0, 1).dtype, runtime.pool
     length = runtime.memory.export_rows(dtype.itemsize)

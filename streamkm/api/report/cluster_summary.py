@@ -18,7 +18,7 @@ SAMPLE_ROWS, SAMPLE_VALUES = 200_000, 1 << 21
 SAMPLE_PER_CLUSTER = (16, 1500)  # The least and the most.
 
 
-class ClusterRows(NamedTuple):
+class RowsByCluster(NamedTuple):
     """Some rows of each cluster, ordered by cluster."""
 
     rows: Array
@@ -31,9 +31,9 @@ class ClusterRows(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterSummary:
-    typical: ClusterRows  # Nearest first.
-    outlying: ClusterRows  # Farthest first.
-    sample: ClusterRows  # In random order within each cluster.
+    typical: RowsByCluster  # Nearest first.
+    outlying: RowsByCluster  # Farthest first.
+    sample: RowsByCluster  # In random order within each cluster.
     radii: Array  # (k,) the root of the mean squared distance; NaN for an empty cluster.
     names: dict[int, str]  # Of the typical and outlying rows: their ids, or else their numbers.
 
@@ -42,11 +42,11 @@ class TopRowsByCluster:
     """Keeps the `count` rows of lowest score in each cluster, the earlier ones on a tie."""
 
     def __init__(self, k: int, count: int) -> None:
-        self.picks = ClusterRows(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
+        self.picks = RowsByCluster(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
         self._count, self._scores = count, np.empty(0)
         self._bars = np.append(np.full(k, np.inf), -np.inf)  # The last is for the label −1.
 
-    def offer(self, batch: ClusterRows, scores: Array) -> None:
+    def offer(self, batch: RowsByCluster, scores: Array) -> None:
         better = np.flatnonzero(scores < self._bars.take(batch.labels))
         if not len(better):
             return
@@ -57,7 +57,7 @@ class TopRowsByCluster:
         places = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
         kept, last = order[places < self._count], order[places == self._count - 1]
         self.picks, self._scores = (
-            ClusterRows(rows[kept], labels[kept], distances[kept]),
+            RowsByCluster(rows[kept], labels[kept], distances[kept]),
             scores[kept],
         )
         self._bars[labels[last]] = scores[last]
@@ -79,7 +79,7 @@ def summarize_clusters(run: Run, runtime: Runtime) -> ClusterSummary:
         runtime.comm.check()
         labels = run.output.read("labels", start, start + ROWS_AT_ONCE)
         distances = run.output.read("distances", start, start + ROWS_AT_ONCE)
-        batch = ClusterRows(np.arange(start, start + len(labels)), labels, distances)
+        batch = RowsByCluster(np.arange(start, start + len(labels)), labels, distances)
         uniforms = CounterRng("report").uniform(len(labels), start)
         typical.offer(batch, distances)
         outlying.offer(batch, -distances)

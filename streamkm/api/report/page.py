@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from streamkm.api.report import charts
-from streamkm.api.report.cluster_summary import ClusterRows, ClusterSummary
+from streamkm.api.report.cluster_summary import ClusterSummary, RowsByCluster
 from streamkm.api.report.projection import Projection
 from streamkm.api.report.silhouette_estimate import SilhouetteEstimate
 from streamkm.api.run import Run
@@ -27,7 +27,7 @@ class ReportData:
 
 
 def write_page(file: BinaryIO, found: ReportData) -> None:
-    def examples(picks: ClusterRows, cluster: int) -> list[tuple[str, float]]:
+    def examples(picks: RowsByCluster, cluster: int) -> list[tuple[str, float]]:
         own = picks.of(cluster)
         names = (found.summary.names[row] for row in picks.rows[own].tolist())
         return list(zip(names, picks.distances[own].tolist(), strict=True))

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamkm.api.report.cluster_summary import ClusterRows
+from streamkm.api.report.cluster_summary import RowsByCluster
 from streamkm.api.run import Run
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import MIB
@@ -22,7 +22,7 @@ SEGMENTS_PER_THREAD = 4  # Between two deliveries to the first rank.
 
 @dataclass(frozen=True)
 class SampledRows:
-    picks: ClusterRows
+    picks: RowsByCluster
     stored: ScratchArray  # The picked rows, in the input's order, on the first rank.
     places: Array  # For each pick, where its row is among those.
     normalization: Normalization
@@ -32,7 +32,7 @@ class SampledRows:
         return self.normalization.apply(self.stored[:][self.places[picks]])
 
 
-def fetch_sample(job: Job, table: Table, run: Run, picks: ClusterRows) -> SampledRows:
+def fetch_sample(job: Job, table: Table, run: Run, picks: RowsByCluster) -> SampledRows:
     """Collective: the ranks share the reading."""
     comm, pool, width = job.runtime.comm, job.runtime.pool, run.centers.shape[1]
     if table.shape != (run.count, width):
@@ -41,14 +41,14 @@ def fetch_sample(job: Job, table: Table, run: Run, picks: ClusterRows) -> Sample
             f"and the run is of {run.count:,} × {width:,}."
         )
     order = np.argsort(picks.rows)
-    wanted = ClusterRows(*(values[order] for values in picks))
+    wanted = RowsByCluster(*(values[order] for values in picks))
     segments = table.segments(range(run.count), max(SEGMENT_BYTES // table.row_bytes, 1))
     edges = np.unique(np.searchsorted(wanted.rows, [0, *(segment.stop for segment in segments)]))
     parts = [slice(*pair) for pair in pairwise(edges.tolist())]
 
     def take(part: slice) -> tuple[slice, Array]:
         rows = table.take(wanted.rows[part])
-        _check_distances(rows, ClusterRows(*(values[part] for values in wanted)), run, table.name)
+        _check_distances(rows, RowsByCluster(*(values[part] for values in wanted)), run, table.name)
         job.runtime.progress.advance(len(rows))
         return part, rows
 
@@ -63,7 +63,7 @@ def fetch_sample(job: Job, table: Table, run: Run, picks: ClusterRows) -> Sample
     return SampledRows(picks, stored, np.argsort(order), run.normalization)
 
 
-def _check_distances(rows: Array, picks: ClusterRows, run: Run, name: str) -> None:
+def _check_distances(rows: Array, picks: RowsByCluster, run: Run, name: str) -> None:
     """Unlike a file's name or time, these survive copying and conversion."""
     with np.errstate(over="ignore"):
         squared = squared_distances(run.normalization.apply(rows), run.centers[picks.labels])

@@ -13,7 +13,7 @@ from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.cpu_engine import CpuEngine
 from streamkm.engines.cpu.quantizer_choice import origin_and_unit
-from streamkm.engines.cuda.device_arrays import Codes, DeviceCenters, DeviceRows, add_exactly
+from streamkm.engines.cuda.device_arrays import DeviceCenters, DeviceCodes, DeviceRows, add_exactly
 from streamkm.engines.cuda.gpu import Gpu
 from streamkm.engines.cuda.transfers import (
     BlockSelection,
@@ -134,7 +134,9 @@ class CudaAssigner(Assigner):
         self._for_pairs = spare // 8
         if not self._k:
             self._plan = make_plan(self.rows, spare - self._for_pairs)
-            self._kept_codes = Codes.empty(self._plan.coded, self.rows.width, self._gpu.device)
+            self._kept_codes = DeviceCodes.empty(
+                self._plan.coded, self.rows.width, self._gpu.device
+            )
         self._k, self._kept_labels = k, None
         for block_rows in self.rows.slices:
             self.labels[block_rows] = -1
@@ -188,14 +190,18 @@ class CudaAssigner(Assigner):
                 add_exactly(self._accumulators[0], device_rows.weigh(squared))
                 torch.from_numpy(self.squared[selection.rows]).copy_(squared)
 
-    def _codes_of(self, selection: BlockSelection, device_rows: DeviceRows) -> Codes:
+    def _codes_of(self, selection: BlockSelection, device_rows: DeviceRows) -> DeviceCodes:
         if selection.chosen is not None or selection.rows.stop > self._plan.coded:
             return device_rows.encode(self._engine.gpu_quantizer)
-        kept = Codes(*(part[selection.rows] for part in self._kept_codes))
+        kept = DeviceCodes(*(part[selection.rows] for part in self._kept_codes))
         return kept if self._encoded else device_rows.encode(self._engine.gpu_quantizer, into=kept)
 
     def _relabel(
-        self, device_rows: DeviceRows, codes: Codes, packed_centers: DeviceCenters, before: Tensor
+        self,
+        device_rows: DeviceRows,
+        codes: DeviceCodes,
+        packed_centers: DeviceCenters,
+        before: Tensor,
     ) -> Tensor:
         """The new labels. Rows that have moved are moved between the clusters' sums."""
         labels = packed_centers.nearest(device_rows, codes)

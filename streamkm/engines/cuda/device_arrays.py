@@ -35,12 +35,12 @@ def add_exactly(accumulator: Tensor, values: Tensor) -> None:
     accumulator += parts.sum(0)
 
 
-class Codes(NamedTuple):
+class DeviceCodes(NamedTuple):
     values: Tensor  # (count, pitch) float16
     stats: Tensor  # (count, 4) float32
 
     @classmethod
-    def empty(cls, count: int, width: int, device: torch.device) -> "Codes":
+    def empty(cls, count: int, width: int, device: torch.device) -> "DeviceCodes":
         values = torch.empty((count, pitch_for(width)), dtype=torch.half, device=device)
         return cls(values, values.new_empty((count, 4), dtype=torch.float))
 
@@ -63,9 +63,9 @@ class DeviceRows:
         lengths = self.distances(rows, origin, torch.zeros_like(rows, dtype=torch.int32)).sqrt()
         return replace(self, factors=torch.ones_like(lengths) / lengths.where(lengths > 0, 1.0))
 
-    def encode(self, quantizer: Tensor, into: Codes | None = None) -> Codes:
+    def encode(self, quantizer: Tensor, into: DeviceCodes | None = None) -> DeviceCodes:
         count, width = self.stored.shape
-        codes, pitch = into or Codes.empty(count, width, quantizer.device), pitch_for(width)
+        codes, pitch = into or DeviceCodes.empty(count, width, quantizer.device), pitch_for(width)
         cuda.encode[cdiv(count, 8),](
             *self._read_options, quantizer, *codes, cuda.SLACK, count, width, pitch, 8, _step(width)
         )
@@ -129,7 +129,7 @@ class DeviceCenters:
         self._shape = {"pitch": pitch_for(width), "step": _step(width), **SHAPE}
         self._most_pairs = max(min(room // BYTES_PER_PAIR, 1 << 29), k)
 
-    def screen(self, codes: Codes) -> tuple[Tensor, Tensor, Tensor]:
+    def screen(self, codes: DeviceCodes) -> tuple[Tensor, Tensor, Tensor]:
         """The labels, states and cutoffs of `kernels.cuda.screen`."""
         count = len(codes.values)
         kinds = (torch.int32, torch.int8, torch.float32)
@@ -147,12 +147,12 @@ class DeviceCenters:
         )
         return labels, states, cutoffs
 
-    def unsure(self, codes: Codes, labels: Tensor) -> Tensor:
+    def unsure(self, codes: DeviceCodes, labels: Tensor) -> Tensor:
         """The rows for which the screen alone does not confirm these labels."""
         guesses, states, _ = self.screen(codes)
         return ((guesses != labels) | (states == cuda.OPEN.value)).nonzero()[:, 0]
 
-    def nearest(self, device_rows: DeviceRows, codes: Codes) -> Tensor:
+    def nearest(self, device_rows: DeviceRows, codes: DeviceCodes) -> Tensor:
         """Labels by the definition."""
         labels, states, cutoffs = self.screen(codes)
         waiting = [(states == cuda.OPEN.value).nonzero()[:, 0]]
@@ -178,7 +178,7 @@ class DeviceCenters:
             labels >= 0, torch.nan
         )
 
-    def _candidates(self, codes: Codes, rows: Tensor, cutoffs: Tensor) -> Tensor | None:
+    def _candidates(self, codes: DeviceCodes, rows: Tensor, cutoffs: Tensor) -> Tensor | None:
         """The open pairs (2, pairs) of a place in `rows` and a center; None if they do not fit."""
         room = min(self._most_pairs, max(8 * len(rows), 1 << 20, self._slots))
         pairs, found = rows.new_empty((2, room), dtype=torch.int32), rows.new_zeros(1)

@@ -96,9 +96,8 @@ CENTER_LIMITS = (127.0, _lane_norms()[1], 0)
 # lanes, and its allowance of 0.1% covers the rounding of 4096 terms in each.
 WIDEST_INT8 = min(INT32_MAX // int(ROW_LIMITS[0] * CENTER_LIMITS[0]), 8 * 4096)
 
-# What is kept beside a code: s; ‖x‖², which is negative if too large, and NaN if incomplete;
-# and for
-# 8 bits, bounds on ‖e‖ and on both ‖p‖ and ‖x / s‖.
+# Beside a code are kept its step s, and ‖x‖²: negative if too large, and NaN if incomplete.
+# An int8 code also has a bound on ‖e‖, and one on both ‖p‖ and ‖x / s‖.
 SCALE, NORM, ERROR, SIZE = range(STATS := 4)
 
 

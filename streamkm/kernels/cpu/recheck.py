@@ -64,7 +64,7 @@ def recheck(
         beyond = least_lane(others)
         bounds[1 + group, row], runner_up[group] = min(first, beyond), min(second, beyond)
 
-    # No floor in its group is below the winner's own, so the second one bounds the others.
+    # The least bound in the winner's group is the winner's, so the second least is the others'.
     bounds[0, row], bounds[1 + winner_group, row] = upper, runner_up[winner_group]
     return winner
 

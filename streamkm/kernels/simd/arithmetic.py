@@ -9,7 +9,7 @@ from numba.extending import lower_builtin, type_callable
 
 from streamkm.kernels.simd.vector_type import (
     Emit,
-    Emitter,
+    IrBuilder,
     Vector,
     is_float,
     lowering,
@@ -21,7 +21,7 @@ from streamkm.kernels.simd.vector_type import (
 
 @operation
 def where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
-    def emit(code: Emitter, mask: Any, *choices: Any) -> Any:
+    def emit(code: IrBuilder, mask: Any, *choices: Any) -> Any:
         return code.ir.select(mask, *code.operands(choices, code.result, 1))
 
     return vector_among(then, otherwise)(mask, then, otherwise), lowering(emit)
@@ -29,7 +29,7 @@ def where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
 
 @operation
 def sqrt(_: Any, vector: Any) -> Any:
-    def emit(code: Emitter, value: Any) -> Any:
+    def emit(code: IrBuilder, value: Any) -> Any:
         return code.call(f"llvm.sqrt.{suffix(vector)}", value.type, value)
 
     return vector(vector), lowering(emit)
@@ -39,14 +39,14 @@ def sqrt(_: Any, vector: Any) -> Any:
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c, rounded once or twice as suits the processor: for bounds, never for results."""
 
-    def emit(code: Emitter, *values: Any) -> Any:
+    def emit(code: IrBuilder, *values: Any) -> Any:
         name = f"llvm.fmuladd.{suffix(code.result)}"
         return code.call(name, code.type_of(code.result), *code.operands(values, code.result))
 
     return vector_among(a, b, c)(a, b, c), lowering(emit)
 
 
-def _compare(code: Emitter, symbol: str, a: Any, b: Any) -> Any:
+def _compare(code: IrBuilder, symbol: str, a: Any, b: Any) -> Any:
     floats = is_float(vector_among(*code.types))
     return (code.ir.fcmp_ordered if floats else code.ir.icmp_signed)(symbol, a, b)
 
@@ -67,7 +67,7 @@ def _define(functions: Iterable[Any], emit: Emit, compares: bool = False) -> Non
 
 
 def _define_arithmetic(name: str, on_integers: str, on_floats: str = "") -> None:
-    def emit(code: Emitter, a: Any, b: Any) -> Any:
+    def emit(code: IrBuilder, a: Any, b: Any) -> Any:
         return getattr(code.ir, on_floats if is_float(code.result) else on_integers)(a, b)
 
     _define([getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")], emit)

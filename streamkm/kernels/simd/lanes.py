@@ -5,12 +5,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamkm.kernels.simd.vector_type import Emitter, Vector, is_float, lowering, operation
+from streamkm.kernels.simd.vector_type import IrBuilder, Vector, is_float, lowering, operation
 
 
 @operation
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
-    def emit(code: Emitter, scalar: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, scalar: Any, _: Any) -> Any:
         return code.splat(scalar, code.types[0], code.result)
 
     return Vector(types.unliteral(scalar), lanes.literal_value)(scalar, lanes), lowering(emit)
@@ -20,7 +20,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 def iota(_: Any, lanes: Any) -> Any:
     """0, 1, 2, ..."""
 
-    def emit(code: Emitter, _: Any) -> Any:
+    def emit(code: IrBuilder, _: Any) -> Any:
         return code.type_of(code.result)(list(range(code.result.lanes)))
 
     return Vector(types.int32, lanes.literal_value)(lanes), lowering(emit)
@@ -28,7 +28,7 @@ def iota(_: Any, lanes: Any) -> Any:
 
 @operation
 def lane(_: Any, vector: Any, index: Any) -> Any:
-    def emit(code: Emitter, vector: Any, index: Any) -> Any:
+    def emit(code: IrBuilder, vector: Any, index: Any) -> Any:
         return code.ir.extract_element(vector, index)
 
     return vector.dtype(vector, types.intp), lowering(emit)
@@ -38,7 +38,7 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
 def repeat(_: Any, vector: Any, times: Any) -> Any:
     """The whole vector, `times` times over."""
 
-    def emit(code: Emitter, vector: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, vector: Any, _: Any) -> Any:
         return code.join([vector] * times.literal_value)
 
     return Vector(vector.dtype, vector.lanes * times.literal_value)(vector, times), lowering(emit)
@@ -49,7 +49,7 @@ def deinterleave(_: Any, vector: Any, run: Any) -> Any:
     """Two vectors of half the length, which take `run` lanes each in turn."""
     half = Vector(vector.dtype, vector.lanes // 2)
 
-    def emit(code: Emitter, value: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, value: Any, _: Any) -> Any:
         halves = [
             code.pick(value, (i for i in range(vector.lanes) if i // run.literal_value % 2 == side))
             for side in (0, 1)
@@ -71,7 +71,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     else:
         step = ("sext" if vector.dtype.signed else "zext") if wider else "trunc"
 
-    def emit(code: Emitter, vector: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, vector: Any, _: Any) -> Any:
         return getattr(code.ir, step)(vector, code.type_of(target))
 
     return target(vector, dtype), lowering(emit)
@@ -84,7 +84,7 @@ def view(_: Any, value: Any, dtype: Any) -> Any:
     if isinstance(value, Vector):
         target = Vector(target, value.lanes * value.dtype.bitwidth // target.bitwidth)
 
-    def emit(code: Emitter, value: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, value: Any, _: Any) -> Any:
         return code.ir.bitcast(value, code.type_of(target))
 
     return target(value, dtype), lowering(emit)
@@ -94,7 +94,7 @@ def view(_: Any, value: Any, dtype: Any) -> Any:
 def as_bits(_: Any, mask: Any) -> Any:
     """The result of a comparison as an integer, with the first lane in the lowest bit."""
 
-    def emit(code: Emitter, mask: Any) -> Any:
+    def emit(code: IrBuilder, mask: Any) -> Any:
         return code.ir.zext(code.ir.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
     return types.int64(mask), lowering(emit)

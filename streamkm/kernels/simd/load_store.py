@@ -6,12 +6,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from streamkm.kernels.simd.vector_type import I32, Emitter, Vector, lowering, operation, suffix
+from streamkm.kernels.simd.vector_type import I32, IrBuilder, Vector, lowering, operation, suffix
 
 
 @operation
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    def emit(code: Emitter, array: Any, index: Any, _: Any) -> Any:
+    def emit(code: IrBuilder, array: Any, index: Any, _: Any) -> Any:
         return code.ir.load(code.pointer(array, index, code.type_of(code.result)), align=1)
 
     return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), lowering(emit)
@@ -21,7 +21,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """The vector's bits, whatever the array's type."""
 
-    def emit(code: Emitter, array: Any, index: Any, vector: Any) -> None:
+    def emit(code: IrBuilder, array: Any, index: Any, vector: Any) -> None:
         code.ir.store(vector, code.pointer(array, index, vector.type), align=1)
 
     return types.void(array, types.intp, vector), lowering(emit)
@@ -31,7 +31,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 def load_at(_: Any, address: Any, dtype: Any, lanes: Any, count: Any) -> Any:
     """From a raw address. Lanes past `count` are zero, and their memory is not touched."""
 
-    def emit(code: Emitter, address: Any, _: Any, __: Any, count: Any) -> Any:
+    def emit(code: IrBuilder, address: Any, _: Any, __: Any, count: Any) -> Any:
         kind, lanes = code.type_of(code.result), code.result.lanes
         pointer = code.ir.inttoptr(address, kind.as_pointer())
         result = cgutils.alloca_once(code.ir, kind)
@@ -51,7 +51,7 @@ def load_at(_: Any, address: Any, dtype: Any, lanes: Any, count: Any) -> Any:
 
 @operation
 def prefetch(_: Any, address: Any) -> Any:
-    def emit(code: Emitter, address: Any) -> None:
+    def emit(code: IrBuilder, address: Any) -> None:
         pointer = code.ir.inttoptr(address, ir.IntType(8).as_pointer())
         code.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
@@ -63,7 +63,7 @@ def gather_runs(_: Any, array: Any, indices: Any, offset: Any, run: Any, times: 
     """For each index, the `run` values at `index + offset`, repeated `times` times."""
     length, repeats = run.literal_value, times.literal_value
 
-    def emit(code: Emitter, array: Any, indices: Any, offset: Any, _: Any, __: Any) -> Any:
+    def emit(code: IrBuilder, array: Any, indices: Any, offset: Any, _: Any, __: Any) -> Any:
         # A short run is loaded as one integer, which makes the repeat a single broadcast.
         bits = code.result.dtype.bitwidth * length
         words = ir.VectorType(ir.IntType(min(bits, 64)), -(-bits // 64))
@@ -79,7 +79,7 @@ def gather_runs(_: Any, array: Any, indices: Any, offset: Any, run: Any, times: 
 
 @operation
 def gather(_: Any, array: Any, indices: Any) -> Any:
-    def emit(code: Emitter, array: Any, indices: Any) -> Any:
+    def emit(code: IrBuilder, array: Any, indices: Any) -> Any:
         vector = code.type_of(code.result)(None)
         for lane, index in enumerate(_each(code, indices)):
             value = code.ir.load(code.pointer(array, index, vector.type.element))
@@ -91,7 +91,7 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
 
 @operation
 def scatter(_: Any, array: Any, indices: Any, vector: Any) -> Any:
-    def emit(code: Emitter, array: Any, indices: Any, vector: Any) -> None:
+    def emit(code: IrBuilder, array: Any, indices: Any, vector: Any) -> None:
         for lane, index in enumerate(_each(code, indices)):
             value = code.ir.extract_element(vector, I32(lane))
             code.ir.store(value, code.pointer(array, index, value.type))
@@ -99,6 +99,6 @@ def scatter(_: Any, array: Any, indices: Any, vector: Any) -> Any:
     return types.void(array, indices, vector), lowering(emit)
 
 
-def _each(code: Emitter, indices: Any) -> list[Any]:
+def _each(code: IrBuilder, indices: Any) -> list[Any]:
     lanes = map(I32, range(indices.type.count))
     return [code.ir.zext(code.ir.extract_element(indices, lane), ir.IntType(64)) for lane in lanes]

@@ -25,7 +25,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(scalar, vector.lanes))
 
 
-class Emitter:
+class IrBuilder:
     """The builder of one operation, with the steps that operations share."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder, signature: Any) -> None:
@@ -74,7 +74,7 @@ class Emitter:
 
 def lowering(emit: Emit) -> Emit:
     return lambda context, builder, signature, args: emit(
-        Emitter(context, builder, signature), *args
+        IrBuilder(context, builder, signature), *args
     )
 
 

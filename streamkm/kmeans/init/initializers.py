@@ -14,13 +14,13 @@ from streamkm.kmeans.init.model_selection import SCORED_ROWS, select_model
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.init.plus_plus import plus_plus
 from streamkm.kmeans.init.sampling import random_rows, weighted_sample
-from streamkm.kmeans.state import Initialization
+from streamkm.kmeans.state import InitialCenters
 from streamkm.runtime.memory_plan import for_centers
 
 
 def initialize(
     data: Dataset, ks: Sequence[int], settings: Settings, so_far: Array | None
-) -> Iterator[Initialization]:
+) -> Iterator[InitialCenters]:
     """Yield partial results worth a checkpoint, then the whole. `so_far` resumes from one."""
     rng = CounterRng.from_seed(settings.seed)
     if len(ks) == 1 and settings.n_init == 1:
@@ -54,22 +54,22 @@ def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings)
 
 def _one_start(
     data: Dataset, k: int, settings: Settings, rng: CounterRng, so_far: Array | None
-) -> Iterator[Initialization]:
+) -> Iterator[InitialCenters]:
     if settings.init == "auto":
         sample = search_sample(data, k, rng.child("sample"))
         data.begin("searching on a sample", passes=None)
-        yield Initialization(gather_and_run(sample, lambda rows: search(rows, data.count, k, rng)))
+        yield InitialCenters(gather_and_run(sample, lambda rows: search(rows, data.count, k, rng)))
     elif settings.init == "k-means++":
         sample = weighted_sample(data, max(64 * k, 1 << 15), rng.child("sample"))
         data.begin("k-means++ on a sample", passes=None)
-        yield Initialization(gather_and_run(sample, partial(plus_plus, k=k, rng=rng)))
+        yield InitialCenters(gather_and_run(sample, partial(plus_plus, k=k, rng=rng)))
     elif settings.init == "random":
-        yield Initialization(data.rows_at(random_rows(data, k, rng)))
+        yield InitialCenters(data.rows_at(random_rows(data, k, rng)))
     else:
         if so_far is None:
             as_psc = settings.init == PSC_INITIALIZER
             row = psc_first_row(data.count) if as_psc else random_rows(data, 1, rng)[0]
             so_far = first_center(data, row)
-            yield Initialization(so_far, complete=k == 1)
+            yield InitialCenters(so_far, complete=k == 1)
         for centers in orthogonal(data, so_far, k, rng):
-            yield Initialization(centers, complete=len(centers) == k)
+            yield InitialCenters(centers, complete=len(centers) == k)

@@ -12,7 +12,7 @@ from streamkm.data.local_dataset import LocalDataset
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
 from streamkm.kmeans.silhouette import silhouettes
-from streamkm.kmeans.state import Initialization
+from streamkm.kmeans.state import InitialCenters
 
 SCORED_ROWS = 1024
 
@@ -22,7 +22,7 @@ def select_model(
     ks: Sequence[int],
     settings: Settings,
     start_on: Callable[[LocalDataset, int, int], Array],
-) -> Initialization:
+) -> InitialCenters:
     """For each k, the initialization with the least loss; among those, the best silhouette."""
     criteria = StopCriteria(Settings.max_iter, Settings.tol)  # Not the run's own.
     evaluated = _evaluation_rows(
@@ -38,7 +38,7 @@ def select_model(
         table.append(figures)
         if winner is None or score > winner["silhouette"]:
             winner, centers = figures, best.state.centers
-    return Initialization(
+    return InitialCenters(
         centers, candidates=tuple({**row, "chosen": row is winner} for row in table)
     )
 

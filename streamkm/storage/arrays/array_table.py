@@ -10,9 +10,9 @@ import numpy as np
 from streamkm.core.arrays import Array, as_rows
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions, pick_columns
-from streamkm.storage.arrays.cf_encoding import CfEncoding
 from streamkm.storage.arrays.checksums import VerifiedArray, crc32c
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes, fingerprint_values
+from streamkm.storage.arrays.scale_and_fill import ScaleAndFill
 from streamkm.storage.arrays.stored_array import NUMBER_KINDS, StoredArray, chunk_parts
 from streamkm.storage.columns.roles import ID_BATCH_BYTES
 from streamkm.storage.table import Table
@@ -21,7 +21,7 @@ Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may re
 
 
 class ArrayTable(Table):
-    """An array of one dimension is one column. `attributes` may declare a `CfEncoding`."""
+    """An array of one dimension is one column. `attributes` may declare a `ScaleAndFill`."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class ArrayTable(Table):
         check_matrix(name, stored.shape, stored.dtype)
         self._stored, self._fingerprint = stored, cache(fingerprint)
         self._files = files
-        self._packing = CfEncoding(attributes or {}, stored.dtype, name)
+        self._packing = ScaleAndFill(attributes or {}, stored.dtype, name)
         self._columns: slice | list[int] = slice(None)
         self._ids: StoredArray | None = None
         self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded

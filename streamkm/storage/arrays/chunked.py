@@ -40,7 +40,7 @@ def library_errors(file: Path | str) -> Iterator[None]:
         raise StreamkmError(f"Cannot read {file}: {cause.rstrip('.')}.") from error
 
 
-class _Chunked(StoredArray):
+class _ChunkedBase(StoredArray):
     """A segment is whole rows of the chunk grid, unless even one is too large for memory."""
 
     decoded = True
@@ -60,7 +60,7 @@ class _Chunked(StoredArray):
         )  # Packed, unpacked and put together.
 
 
-class ChunkedArray(_Chunked):
+class ChunkedArray(_ChunkedBase):
     """`fetch` decodes a chunk by its row and column in the grid; `file` names a row's file."""
 
     def __init__(
@@ -95,7 +95,7 @@ class ChunkedArray(_Chunked):
         return self._file(row // self._chunks[0])
 
 
-class LibraryArray(_Chunked):
+class LibraryDecodedArray(_ChunkedBase):
     """Any other layout, through its library: the array itself, or what `opened` gives each time."""
 
     def __init__(self, name: Path | str, array: Any, opened: Opener | None = None) -> None:

@@ -68,7 +68,9 @@ def _find_vectors(name: str, columns: Sequence[Column], options: ReadOptions) ->
         first, *others = (names[at] for at in pick_columns(choice, len(names), names))
         return first if first in lists and not others else None
     if len(lists) > 1:
-        raise StreamkmError(f"{name} has the lists {', '.join(lists)}. Pick one with --dataset.")
+        raise StreamkmError(
+            f"{name} has several vector columns: {', '.join(lists)}. Pick one with --dataset."
+        )
     return lists[0] if lists else None
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from streamkm.core.errors import FileError, file_errors
-from streamkm.storage.files.owners import abandoned, owner_tag
+from streamkm.storage.files.process_tags import abandoned, owner_tag
 
 TEMPORARY = ".streamkm-temporary"
 

@@ -49,7 +49,7 @@ def _mounts() -> dict[Path, str]:
     return {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
 
 
-class _Mapping:
+class _MappedBytes:
     """Mapped bytes that live as long as their arrays. Python's mmap would keep the file open."""
 
     addresses: set[int] = set()  # noqa: RUF012
@@ -78,14 +78,14 @@ def map_range(file: str, offset: int, size: int, eager: bool = True) -> Array:
     An `eager` mapping gets all its pages at once. That is faster than faulting them in, and a
     disk that fails gives an error rather than SIGBUS.
     """
-    if size >= LEAST_MAPPED and len(_Mapping.addresses) < MOST_MAPPINGS:
+    if size >= LEAST_MAPPED and len(_MappedBytes.addresses) < MOST_MAPPINGS:
         skip = offset % mmap.ALLOCATIONGRANULARITY
         with _opened(file, offset + size) as descriptor:
             address = _libc.mmap(
                 None, skip + size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset - skip
             )
         if address != -1:
-            mapping = _Mapping(address, skip + size)
+            mapping = _MappedBytes(address, skip + size)
             if not eager or size > MOST_EAGER or mapping.load():
                 return np.asarray(mapping)[skip:]
     return read_range(file, offset, size)

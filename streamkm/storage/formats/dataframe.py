@@ -39,13 +39,13 @@ def open_frame(frame: Any, options: ReadOptions) -> ArrayTable:
     layout = select_columns(NAME, columns, head, options)
 
     chosen = [series[at] for at in layout.values]
-    stored = _Vectors(chosen[0]) if layout.listed else _Columns([*map(_numbers, chosen)])
+    stored = _FrameVectors(chosen[0]) if layout.listed else _FrameColumns([*map(_numbers, chosen)])
     ids, facts = None, dict(layout.facts)
     if layout.ids is not None:
         names = series[layout.ids].array
         longest = max((len(str(name).encode()) for name in names), default=0)
         if width := checked_id_width(max(longest, 1), options, facts):
-            ids = _Ids(names, width)
+            ids = _FrameIds(names, width)
     table = ArrayTable(stored, NAME, partial(fingerprint_values, stored), facts)
     table.select(ReadOptions(columns=layout.within))
     table.resident = True
@@ -55,7 +55,7 @@ def open_frame(frame: Any, options: ReadOptions) -> ArrayTable:
     return table
 
 
-class _Ids(StoredArray):
+class _FrameIds(StoredArray):
     def __init__(self, names: Any, width: int) -> None:
         super().__init__((len(names),), np.dtype(f"S{width}"))
         self._names = names
@@ -64,7 +64,7 @@ class _Ids(StoredArray):
         return np.array([str(name).encode() for name in self._names[start:stop]], self.dtype)
 
 
-class _Columns(StoredArray):
+class _FrameColumns(StoredArray):
     def __init__(self, columns: list[Array]) -> None:
         dtype = np.result_type(*{column.dtype for column in columns})
         super().__init__((len(columns[0]), len(columns)), dtype)
@@ -74,7 +74,7 @@ class _Columns(StoredArray):
         return np.array([column[start:stop] for column in self._columns], self.dtype).T
 
 
-class _Vectors(StoredArray):
+class _FrameVectors(StoredArray):
     """A missing vector is a row of NaN."""
 
     def __init__(self, column: Any) -> None:

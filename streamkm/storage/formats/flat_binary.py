@@ -32,7 +32,9 @@ def open_npy(path: Path, mapped: bool) -> ArrayTable:
     check_matrix(str(path), shape, dtype)
     _check_length(path, offset + prod(shape) * dtype.itemsize)
     if by_columns and len(shape) == 2:
-        return _table(path, "npy, Fortran order", _ByColumns(path, shape, dtype, offset, mapped))
+        return _table(
+            path, "npy, Fortran order", _FortranOrderArray(path, shape, dtype, offset, mapped)
+        )
     return _table(path, "npy", _byte_range(path, shape, dtype, offset, mapped))
 
 
@@ -42,7 +44,7 @@ def open_vecs(path: Path, mapped: bool) -> ArrayTable:
     skipped = COUNT.itemsize // dtype.itemsize
     rows = _whole_rows(path, (skipped + width) * dtype.itemsize, f"{width:,} columns")
     records = _byte_range(path, (rows, skipped + width), dtype, 0, mapped)
-    return _table(path, path.suffix[1:], _AfterLengths(records, skipped, path))
+    return _table(path, path.suffix[1:], _VecsArray(records, skipped, path))
 
 
 def open_bin(path: Path, mapped: bool) -> ArrayTable:
@@ -70,7 +72,7 @@ def open_raw(path: Path, mapped: bool, options: ReadOptions) -> ArrayTable:
     return _table(path, "raw", _byte_range(path, (rows, width), dtype, 0, mapped))
 
 
-class _ByColumns(StoredArray):
+class _FortranOrderArray(StoredArray):
     """Fortran order: a range of rows takes a part of every column."""
 
     def __init__(
@@ -88,7 +90,7 @@ class _ByColumns(StoredArray):
         return read_scattered(self._file, starts, (stop - start) * item).view(self.dtype).T
 
 
-class _AfterLengths(StoredArray):
+class _VecsArray(StoredArray):
     """The records of a .vecs file, without the length in front of each."""
 
     def __init__(self, records: StoredArray, skipped: int, path: Path) -> None:

@@ -21,7 +21,7 @@ from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import KIB
 from streamkm.storage.arrays.chunked import (
     ChunkedArray,
-    LibraryArray,
+    LibraryDecodedArray,
     can_read_in_place,
     library_errors,
 )
@@ -54,10 +54,10 @@ class Hdf5Group(ArrayGroup):
             if stored := open_in_place(dataset, mapped, is_own):
                 return stored
             if len(_keeping_open) >= MOST_KEPT_OPEN:
-                return LibraryArray(self.path, dataset, partial(self._opened, name))
+                return LibraryDecodedArray(self.path, dataset, partial(self._opened, name))
         with library_errors(self.path):  # The file closes when the reader is dropped.
             dataset = h5py.File(self._file, "r")[name]
-        _keeping_open.add(sliced := LibraryArray(self.path, dataset))
+        _keeping_open.add(sliced := LibraryDecodedArray(self.path, dataset))
         return sliced
 
     def files(self, name: str) -> list[Path]:

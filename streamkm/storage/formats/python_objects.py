@@ -12,14 +12,14 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.storage.arrays.array_table import ArrayTable, check_matrix
-from streamkm.storage.arrays.chunked import LibraryArray
+from streamkm.storage.arrays.chunked import LibraryDecodedArray
 from streamkm.storage.arrays.fingerprints import fingerprint_files, fingerprint_values
 from streamkm.storage.arrays.stored_array import MemoryArray, StoredArray
 from streamkm.storage.files.byte_ranges import should_map
 
 
 @dataclass(frozen=True)
-class NamedRows:
+class ArrayWithColumnNames:
     values: Array
     column_names: list[str]
 
@@ -46,7 +46,7 @@ def files_behind(data: Any) -> list[Path]:
 
 
 def open_object(data: Any, io: str) -> ArrayTable:
-    if isinstance(data, NamedRows):
+    if isinstance(data, ArrayWithColumnNames):
         table = open_object(data.values, io)
         table.column_names = data.column_names
         return table
@@ -55,7 +55,7 @@ def open_object(data: Any, io: str) -> ArrayTable:
     if is_instance(data, "zarr", "Array"):
         name = "the Zarr array"
         check_matrix(name, data.shape, data.dtype)
-        return _by_content(LibraryArray(name, data), name, data.attrs)
+        return _by_content(LibraryDecodedArray(name, data), name, data.attrs)
     if hasattr(data, "nnz"):
         raise StreamkmError(
             "The data is a sparse matrix, and rows must be dense. "
@@ -77,7 +77,7 @@ def _open_h5py(dataset: Any, io: str) -> ArrayTable:
         dataset.file.flush()  # What HDF5 has cached cannot be read from the file.
     files = files_behind(dataset)
     mapped = bool(files) and should_map(files[0], io)
-    stored = open_in_place(dataset, mapped) or LibraryArray(name, dataset)
+    stored = open_in_place(dataset, mapped) or LibraryDecodedArray(name, dataset)
     if not files or dataset.file.mode != "r":  # Opening a file for writing changes its time.
         return _by_content(stored, name, attributes)
     named = {"dataset": dataset.name.strip("/")}

@@ -21,7 +21,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.storage.arrays.chunked import (
     ChunkedArray,
-    LibraryArray,
+    LibraryDecodedArray,
     can_read_in_place,
     library_errors,
 )
@@ -66,7 +66,7 @@ class ZarrGroup(ArrayGroup):
                 return _own_layout(folder).open(mapped, is_own)
             array = self._root[name] if name else self._root
             layout = _layout(array, folder)
-            return layout.open(mapped, is_own) if layout else LibraryArray(folder, array)
+            return layout.open(mapped, is_own) if layout else LibraryDecodedArray(folder, array)
 
     def files(self, name: str) -> list[Path]:
         walk = os.walk(self._folder / name)

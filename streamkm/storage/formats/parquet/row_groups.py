@@ -64,7 +64,7 @@ class RowGroups:
     def batches(self, group: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         """A group's rows, `rows` at a time. No descriptor is held while this waits."""
         buffer = min(max(self.whole_bytes // (4 * len(columns)), 16 * KIB), MIB)  # For each column.
-        source = _Reopening(self._path)
+        source = _OpenPerReadFile(self._path)
         file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
         return file.iter_batches(rows, [group], [*columns], use_threads=False)
 
@@ -91,7 +91,7 @@ class ColumnReader:
         # Each column costs a call in each batch, so very many columns need larger ones.
         part = min(PART_BYTES * min(1 + len(columns) // 64, 4), groups.whole_bytes // 2)
         self._step = max(part // self._row_bytes, 1)
-        self._cursors: dict[int, _Cursor] = {}  # Of huge groups, the oldest first.
+        self._cursors: dict[int, _RowGroupCursor] = {}  # Of huge groups, the oldest first.
         self._lock = threading.Lock()
 
     def read_bytes(self) -> int:
@@ -137,12 +137,12 @@ class ColumnReader:
     def _is_huge(self, rows: range) -> bool:
         return len(rows) * self._row_bytes > self._groups.whole_bytes
 
-    def _cursor(self, group: int) -> "_Cursor":
+    def _cursor(self, group: int) -> "_RowGroupCursor":
         with self._lock:
             if group not in self._cursors:
                 batches = self._groups.batches(group, self._columns, self._step)
                 self._cursors = dict(list(self._cursors.items())[1 - _CURSORS :])
-                self._cursors[group] = _Cursor(batches, self._groups.edges[group])
+                self._cursors[group] = _RowGroupCursor(batches, self._groups.edges[group])
             return self._cursors[group]
 
     def _forget(self, group: int) -> None:
@@ -150,7 +150,7 @@ class ColumnReader:
             self._cursors.pop(group, None)
 
 
-class _Cursor:
+class _RowGroupCursor:
     """A place in a row group. It keeps the batches that it passes while threads wait for them."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch], first_row: int) -> None:
@@ -180,7 +180,7 @@ class _Cursor:
         self._next_row += len(batch)
 
 
-class _Reopening(io.RawIOBase):
+class _OpenPerReadFile(io.RawIOBase):
     """A file that is open only during each read."""
 
     def __init__(self, path: Path) -> None:

@@ -5,14 +5,14 @@ import numpy as np
 from streamkm.storage.columns.roles import is_id_name
 from streamkm.storage.formats.text.cell_kinds import CellKind
 from streamkm.storage.formats.text.cells import BLANK, were_quoted
-from streamkm.storage.formats.text.head import Head
+from streamkm.storage.formats.text.head import TypedHeadLines
 from streamkm.storage.formats.text.parse_errors import ParseError, quote
 from streamkm.storage.formats.text.string_views import StringViews
 
 _YEARS = range(1800, 2200)
 
 
-def heads_row_names(sample: Head, line: int) -> bool:
+def heads_row_names(sample: TypedHeadLines, line: int) -> bool:
     """Whether a line that is one cell short is a header, as R writes it above named rows."""
     views, (numbers, words) = sample.cells_of(line), sample.count_kinds(line)
     if not (words > numbers or were_quoted(views).all() or _counts_up(views, (0,))):
@@ -27,7 +27,7 @@ def heads_row_names(sample: Head, line: int) -> bool:
     return len(views) > 1 and numbered
 
 
-def is_numbered_header(sample: Head, line: int) -> bool:
+def is_numbered_header(sample: TypedHeadLines, line: int) -> bool:
     """Whether a line of numbers names the columns. If that is too close to call, an error."""
     views = sample.cells_of(line)
     columns = sample.numeric & (sample.kinds_of(line) == CellKind.NUMBER)
@@ -51,7 +51,7 @@ def is_numbered_header(sample: Head, line: int) -> bool:
     return False
 
 
-def _heads_an_index(sample: Head, corner: str, names: StringViews) -> bool:
+def _heads_an_index(sample: TypedHeadLines, corner: str, names: StringViews) -> bool:
     """Whether the line's first cell is what stands above an index: nothing, or a word like id."""
     if corner:
         return bool(sample.numeric[0]) and is_id_name(corner)
@@ -60,7 +60,7 @@ def _heads_an_index(sample: Head, corner: str, names: StringViews) -> bool:
     return is_index and bool(first.lengths.all())
 
 
-def _is_sequence(sample: Head, names: StringViews) -> bool:
+def _is_sequence(sample: TypedHeadLines, names: StringViews) -> bool:
     """Whether these are pandas' 0,1,2 or, beside row names, 1,2,3 or years."""
     starts = (0,) if sample.numeric[0] else (0, 1, *_YEARS)
     return sample.separator != BLANK and _are_whole(names) and _counts_up(names, starts)

@@ -14,7 +14,7 @@ _NUMERIC = (CellKind.NUMBER, CellKind.ADORNED)
 _SEVERAL_NUMBERS = r"[-+.,\d][-+.,\deEdD]*(?:[ \t]+[-+.,\d][-+.,\deEdD]*)+"
 
 
-class SplitHead:
+class SplitHeadLines:
     """The head's lines, split at one separator."""
 
     def __init__(self, head: Lines, separator: str) -> None:
@@ -44,23 +44,25 @@ class SplitHead:
         return bool(views.matches(_SEVERAL_NUMBERS).any())
 
 
-def choose_split(head: Lines, separators: str) -> SplitHead:
+def choose_split(head: Lines, separators: str) -> SplitHeadLines:
     """The split at the best of the separators, or at blanks. The earlier wins a tie."""
-    blank = SplitHead(head, BLANK)
-    splits = [SplitHead(head, mark) for mark in separators if among(head.data, mark.encode()).any()]
+    blank = SplitHeadLines(head, BLANK)
+    splits = [
+        SplitHeadLines(head, mark) for mark in separators if among(head.data, mark.encode()).any()
+    ]
     most = max(split.row_count() for split in (blank, *splits))
     splits = [split for split in splits if 2 * split.row_count() >= max(most, 1)]
     if not splits:
         return blank
-    best = max(splits, key=SplitHead.digit_count)
+    best = max(splits, key=SplitHeadLines.digit_count)
     # Blanks find numbers in names like "Plot 7" too, so more digits are not reason enough.
     return blank if best.joins_numbers() and blank.digit_count() >= best.digit_count() else best
 
 
-class Head:
-    """A split whose likely rows have decided the width and the kind of each column."""
+class TypedHeadLines:
+    """The head's cells, with the width of a row and which columns are numeric."""
 
-    def __init__(self, split: SplitHead) -> None:
+    def __init__(self, split: SplitHeadLines) -> None:
         self.head, self.separator = split.head, split.separator
         if not split.likely_rows.any():
             raise _no_numbers(split)
@@ -99,7 +101,7 @@ class Head:
         return self.kinds[self.cells.of_line(line)]
 
 
-def _common_width(split: SplitHead) -> int:
+def _common_width(split: SplitHeadLines) -> int:
     """The count of cells that most likely rows have. One with few numbers has less of a vote."""
     cells, rows = split.cells, split.likely_rows
     filled = cells.views.lengths > 0
@@ -113,7 +115,7 @@ def _common_width(split: SplitHead) -> int:
     return int(min(votes.argmax(), last_filled + 1))
 
 
-def _no_numbers(split: SplitHead) -> ParseError:
+def _no_numbers(split: SplitHeadLines) -> ParseError:
     if not len(lines := np.flatnonzero(split.others)):
         return NoRows("its top is all comments and empty lines. See --skip-lines.")
     line = lines[min(1, len(lines) - 1)]

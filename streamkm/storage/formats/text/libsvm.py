@@ -18,7 +18,7 @@ _LABEL = rf"{NUMBER}|\d+(?:,\d+)+"
 
 
 @dataclass(frozen=True)
-class Entries:
+class LibsvmEntries:
     """The cells that some rows state."""
 
     rows: Array
@@ -40,7 +40,7 @@ def is_libsvm(lines: Lines) -> bool:
     return 2 * paired.sum() > (~lines.views.matches(r"\s*[^\s:]*\s*")).sum()
 
 
-def parse_entries(rows: Lines) -> Entries:
+def parse_entries(rows: Lines) -> LibsvmEntries:
     cells = split_cells(rows, BLANK)
     views, lines, columns = cells.views, cells.lines, cells.columns
 
@@ -75,4 +75,4 @@ def parse_entries(rows: Lines) -> Entries:
     keys = lines[pairs] * (MAX_COLUMNS + 1) + indices
     order = np.argsort(keys, kind="stable")
     refuse(pairs[order[1:][np.diff(keys[order]) == 0]], "repeats an index of its row.")
-    return Entries(lines[pairs], indices.astype(np.int64), values)
+    return LibsvmEntries(lines[pairs], indices.astype(np.int64), values)

@@ -31,7 +31,7 @@ _ENCODING_SAMPLE = 64 * KIB
 
 
 @dataclass(frozen=True)
-class PlainText:
+class Utf8File:
     name: str  # Of the original, for messages.
     path: Path
     identity: dict[str, Any]
@@ -41,7 +41,7 @@ class PlainText:
 
 def prepare(
     path: Path, encoding: str | None, runtime: Runtime, spool: Callable[[], Path]
-) -> PlainText:
+) -> Utf8File:
     """The file itself if it is plain; else a copy that the first rank makes. Collective."""
     name = "standard input" if path == STDIN else str(path)
     source = runtime.comm.on_root(lambda: _in_place(name, path, encoding))
@@ -54,7 +54,7 @@ def prepare(
     return source
 
 
-def _in_place(name: str, path: Path, encoding: str | None) -> PlainText | None:
+def _in_place(name: str, path: Path, encoding: str | None) -> Utf8File | None:
     with file_errors(name, "read"):
         if _is_stream(path):
             return None
@@ -63,12 +63,10 @@ def _in_place(name: str, path: Path, encoding: str | None) -> PlainText | None:
             return None
         plain = _encoding(name, stream.read(_ENCODING_SAMPLE), encoding) in _PLAIN_ENCODINGS
     path = path.absolute()
-    return PlainText(name, path, fingerprint_files([path]), {}, (path,)) if plain else None
+    return Utf8File(name, path, fingerprint_files([path]), {}, (path,)) if plain else None
 
 
-def _unpacked(
-    name: str, path: Path, given: str | None, folder: Path, runtime: Runtime
-) -> PlainText:
+def _unpacked(name: str, path: Path, given: str | None, folder: Path, runtime: Runtime) -> Utf8File:
     with _opened(name, path) as (stream, compression):
         head = stream.read(_ENCODING_SAMPLE)
         encoding = _encoding(name, head, given)
@@ -78,16 +76,16 @@ def _unpacked(
             blocks, facts["encoding"] = _recode(name, blocks, encoding), encoding
         copy = _write_copy(name, blocks, folder, runtime)
     if _is_stream(path):
-        return PlainText(name, copy, _checksum(copy), facts, ())
-    return PlainText(name, copy, fingerprint_files([path]), facts, (path.absolute(),))
+        return Utf8File(name, copy, _checksum(copy), facts, ())
+    return Utf8File(name, copy, fingerprint_files([path]), facts, (path.absolute(),))
 
 
-def _is_multiline(source: PlainText) -> bool:
+def _is_multiline(source: Utf8File) -> bool:
     with file_errors(source.name, "read"), source.path.open("rb") as file:
         return has_multiline_cells(file)
 
 
-def _joined(source: PlainText, folder: Path, runtime: Runtime) -> PlainText:
+def _joined(source: Utf8File, folder: Path, runtime: Runtime) -> Utf8File:
     with file_errors(source.name, "read"), source.path.open("rb") as file:
         records = join_multiline_cells(file)
         blocks = iter(lambda: b"".join(islice(records, 32)), b"")

@@ -12,7 +12,7 @@ from streamkm.core.arrays import Array
 from streamkm.storage.formats.text.ambiguous_headers import heads_row_names, is_numbered_header
 from streamkm.storage.formats.text.cell_kinds import CellKind
 from streamkm.storage.formats.text.cells import BLANK
-from streamkm.storage.formats.text.head import Head
+from streamkm.storage.formats.text.head import TypedHeadLines
 from streamkm.storage.formats.text.parse_errors import ParseError
 from streamkm.storage.formats.text.parser import COMMENT_MARKS, sort_lines
 
@@ -31,7 +31,7 @@ class Preamble:
     stated_rows: int = 0
 
 
-def find_preamble(sample: Head, lines: Array, header: str) -> Preamble:
+def find_preamble(sample: TypedHeadLines, lines: Array, header: str) -> Preamble:
     """`lines` are those that are neither empty nor comments; `header` is the user's word."""
     rest = lines.tolist()
     if header == "no":
@@ -51,7 +51,7 @@ def find_preamble(sample: Head, lines: Array, header: str) -> Preamble:
     return Preamble(rest[0], names, named, tuple(titles), count_line, stated or 0)
 
 
-def _stated_header(sample: Head, lines: list[int]) -> int:
+def _stated_header(sample: TypedHeadLines, lines: list[int]) -> int:
     line = lines[0]
     if (count := len(sample.cells_of(line))) not in (sample.width, sample.width - 1):
         problem = f"the header has {count} names for {sample.width} columns. See --skip-lines."
@@ -59,7 +59,7 @@ def _stated_header(sample: Head, lines: list[int]) -> int:
     return line
 
 
-def _find_header(sample: Head, lines: list[int]) -> int | None:
+def _find_header(sample: TypedHeadLines, lines: list[int]) -> int | None:
     """Of the lines above the first row, the one that names the most columns."""
     candidates: list[int] = []
     named = False  # Whether the last of them has a name for every column.
@@ -81,13 +81,13 @@ def _find_header(sample: Head, lines: list[int]) -> int | None:
     return max(candidates, key=lambda at: (sample.cells_of(at).lengths > 0).sum(), default=None)
 
 
-def _has_one_typo(sample: Head, line: int, below_header: bool) -> bool:
+def _has_one_typo(sample: TypedHeadLines, line: int, below_header: bool) -> bool:
     """Whether a line of a row's width, with no numbers, may yet be a row with one wrong cell."""
     words = sample.cells_of(line)[sample.numeric & (sample.kinds_of(line) == CellKind.TEXT)]
     return len(words) == 1 and (below_header or bool(words.matches(_MISTYPED)[0]))
 
 
-def _may_be_row(sample: Head, line: int, below_header: bool) -> bool:
+def _may_be_row(sample: TypedHeadLines, line: int, below_header: bool) -> bool:
     views, (numbers, words) = sample.cells_of(line), sample.count_kinds(line)
     if len(views) == sample.width:
         return numbers >= words or _has_one_typo(sample, line, below_header)
@@ -100,7 +100,7 @@ def _may_be_row(sample: Head, line: int, below_header: bool) -> bool:
     return numbers > max(words, 0) or words == 0
 
 
-def _stated_rows(sample: Head, line: int) -> int | None:
+def _stated_rows(sample: TypedHeadLines, line: int) -> int | None:
     """The n of a line "n d" that agrees with the width, or of a lone n above wider rows."""
     if not (found := _COUNT_LINE.fullmatch(sample.head.views.text(line))):
         return None
@@ -114,7 +114,7 @@ def _stated_rows(sample: Head, line: int) -> int | None:
     return rows if int(found[2]) in widths else None
 
 
-def _commented_header(sample: Head, first_row: int) -> int | None:
+def _commented_header(sample: TypedHeadLines, first_row: int) -> int | None:
     """The last comment above the rows, if it has a word for each column, as NumPy writes it."""
     _, marked = sort_lines(sample.head, sample.separator)
     for line in np.flatnonzero(marked[:first_row])[-1:]:
@@ -125,7 +125,7 @@ def _commented_header(sample: Head, first_row: int) -> int | None:
     return None
 
 
-def _names(sample: Head, line: int, uncommented: bool) -> tuple[str, ...]:
+def _names(sample: TypedHeadLines, line: int, uncommented: bool) -> tuple[str, ...]:
     names = [name.replace('""', '"').strip() for name in sample.cells_of(line).texts()]
     if uncommented:
         return ("",) * (sample.width - len(names)) + tuple(names)

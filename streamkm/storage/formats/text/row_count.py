@@ -29,13 +29,13 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class RowCount:
+class CountedSegments:
     sniffed: SniffResult
     segments: list[Segment]
     segment_bytes: int
 
 
-def count_rows(file: TextFile, options: ReadOptions, runtime: Runtime) -> RowCount:
+def count_rows(file: TextFile, options: ReadOptions, runtime: Runtime) -> CountedSegments:
     """Collective."""
     sniffed, start, count_line = runtime.comm.on_root(lambda: _read_head(file, options))
     dialect, size = sniffed.dialect, runtime.memory.text_bytes
@@ -50,7 +50,7 @@ def count_rows(file: TextFile, options: ReadOptions, runtime: Runtime) -> RowCou
             sniffed.facts["count line"] = f"{stated} rows, as found"
         else:
             segments.insert(0, _count_line_as_row(file, dialect, count_line, stated, found))
-    return RowCount(sniffed, segments, size)
+    return CountedSegments(sniffed, segments, size)
 
 
 def _read_head(file: TextFile, options: ReadOptions) -> tuple[SniffResult, int, range | None]:

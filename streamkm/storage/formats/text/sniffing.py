@@ -9,7 +9,7 @@ from streamkm.core.read_options import ReadOptions
 from streamkm.storage.columns.roles import SET_ASIDE, assign_roles, is_id_name
 from streamkm.storage.formats.text.cells import BLANK
 from streamkm.storage.formats.text.dialect import SEPARATORS, Dialect
-from streamkm.storage.formats.text.head import Head, SplitHead, choose_split
+from streamkm.storage.formats.text.head import SplitHeadLines, TypedHeadLines, choose_split
 from streamkm.storage.formats.text.libsvm import is_libsvm
 from streamkm.storage.formats.text.lines import Lines
 from streamkm.storage.formats.text.numbers import NumberNotation, number_pattern, padded
@@ -35,7 +35,7 @@ def sniff(head: Lines, options: ReadOptions) -> SniffResult:
         facts = {"format": "libsvm", SET_ASIDE: "the labels"}
         return SniffResult(Dialect(sparse=True), Preamble(0), facts)
 
-    sample = Head(_split(head, options))
+    sample = TypedHeadLines(_split(head, options))
     numbers = max(int(sample.numeric[1:].sum()), 1)
     dialect = Dialect(sample.separator, width=sample.width)
     dialect = replace(dialect, numbers_after_word=0 if sample.numeric[0] else numbers)
@@ -68,7 +68,7 @@ def sniff(head: Lines, options: ReadOptions) -> SniffResult:
     return SniffResult(dialect, preamble, _describe(dialect, preamble, head) | roles.facts)
 
 
-def _split(head: Lines, options: ReadOptions) -> SplitHead:
+def _split(head: Lines, options: ReadOptions) -> SplitHeadLines:
     if options.separator is None:
         commas_may_part = options.decimal != "comma" or head.views.matches(r'.*"[^"]+".*\s').any()
         return choose_split(head, "\t;|," if commas_may_part else "\t;|")
@@ -78,10 +78,10 @@ def _split(head: Lines, options: ReadOptions) -> SplitHead:
             f"--separator must be {', '.join(SEPARATORS)} or one mark that is no part of a "
             f"number, not {options.separator!r}."
         )
-    return SplitHead(head, mark)
+    return SplitHeadLines(head, mark)
 
 
-def _refuse_lone_commas(sample: Head, preamble: Preamble) -> None:
+def _refuse_lone_commas(sample: TypedHeadLines, preamble: Preamble) -> None:
     """Rows like 1,5 below a single name may be one column or two."""
     if sample.separator == "," and sample.width == 2:
         above = [*preamble.titles[-1:], *([] if preamble.header is None else [preamble.header])]
@@ -95,7 +95,7 @@ def _refuse_lone_commas(sample: Head, preamble: Preamble) -> None:
             )
 
 
-def _unfit_columns(sample: Head, names: tuple[str, ...] | None) -> dict[int, str]:
+def _unfit_columns(sample: TypedHeadLines, names: tuple[str, ...] | None) -> dict[int, str]:
     """Why each column that does not belong in the rows does not."""
     unfit = dict.fromkeys(np.flatnonzero(~sample.numeric).tolist(), "text")
     empty = ~sample.cells.views.lengths[sample.grid].any(axis=0)
@@ -114,7 +114,7 @@ def _unfit_columns(sample: Head, names: tuple[str, ...] | None) -> dict[int, str
     return dict(sorted(unfit.items()))
 
 
-def _notation(numbers: StringViews, sample: Head, given: str) -> NumberNotation:
+def _notation(numbers: StringViews, sample: TypedHeadLines, given: str) -> NumberNotation:
     """Digits are taken as grouped only on proof or on the user's word: 1,234 may be a typo."""
     fortran = bool(among(numbers.data, b"dD").any() and numbers.matches(".*[dD].*").any())
     if given != "auto":

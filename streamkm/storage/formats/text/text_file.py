@@ -10,7 +10,7 @@ from streamkm.storage.formats.text.dialect import Dialect
 from streamkm.storage.formats.text.lines import MAX_LINE, Lines, align, read_lines
 from streamkm.storage.formats.text.parse_errors import ParseError
 from streamkm.storage.formats.text.parser import find_rows
-from streamkm.storage.formats.text.plain_text import PlainText
+from streamkm.storage.formats.text.plain_text import Utf8File
 
 HEAD_BYTES = 64 * KIB
 _HEAD_ROWS = 50  # The head grows until it has as many, or a few if they are very long.
@@ -20,7 +20,7 @@ _HEAD_MOST_LINES = 200_000
 class TextFile:
     """Holds nothing open, so any thread may use it."""
 
-    def __init__(self, source: PlainText) -> None:
+    def __init__(self, source: Utf8File) -> None:
         self.source, self.name, self._path = source, source.name, source.path
         with file_errors(self.name, "read"), self._path.open("rb") as file:
             self.start = len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0

@@ -21,7 +21,7 @@ from streamkm.storage.formats.text.lines import Lines
 from streamkm.storage.formats.text.parse_errors import ParseError
 from streamkm.storage.formats.text.parser import find_rows, parse_ids, parse_rows, split_rows
 from streamkm.storage.formats.text.plain_text import prepare
-from streamkm.storage.formats.text.row_count import RowCount, Segment, count_rows
+from streamkm.storage.formats.text.row_count import CountedSegments, Segment, count_rows
 from streamkm.storage.formats.text.text_file import TextFile
 from streamkm.storage.table import Table
 
@@ -41,7 +41,7 @@ class TextTable(Table):
     dtype = np.dtype(np.float64)
     text = decoded = True
 
-    def __init__(self, file: TextFile, options: ReadOptions, row_count: RowCount) -> None:
+    def __init__(self, file: TextFile, options: ReadOptions, row_count: CountedSegments) -> None:
         sniffed, segments = row_count.sniffed, row_count.segments
         self.facts = facts = sniffed.facts | file.source.facts
         self.name, self._file, self._dialect = file.name, file, interned(sniffed.dialect)

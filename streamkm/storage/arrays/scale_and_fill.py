@@ -9,7 +9,7 @@ from streamkm.core.arrays import Array, row_type
 from streamkm.core.errors import StreamkmError
 
 
-class CfEncoding:
+class ScaleAndFill:
     def __init__(self, attributes: Mapping[str, Any], stored: np.dtype[Any], name: str) -> None:
         def numbers(key: str) -> list[float]:
             try:
