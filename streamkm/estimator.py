@@ -44,7 +44,7 @@ class KMeans(
     """k-means with the parameters and attributes of `sklearn.cluster.KMeans`, for dense data.
 
     `X` may also be a path, a list of paths, an h5py dataset or a Zarr array, which is then read
-    in blocks. `normalize` to `device` are the options of `streamkm.cluster`, and `reading` is a
+    in blocks. `effort` to `device` are the options of `streamkm.cluster`, and `reading` is a
     dict of its options for reading files. With `comm`, an mpi4py communicator, `fit` is collective.
     `tol` bounds the relative change of the loss. `copy_x` and `algorithm` have no effect: `X` is
     never changed, and every exact algorithm gives the same answer.
@@ -66,6 +66,7 @@ class KMeans(
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
+        effort: str = Settings.effort,
         normalize: str = Settings.normalize,
         spherical: bool = Settings.spherical,
         sample: int | None = Settings.sample,
@@ -80,7 +81,7 @@ class KMeans(
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
-        self.normalize, self.spherical = normalize, spherical
+        self.effort, self.normalize, self.spherical = effort, normalize, spherical
         self.sample, self.missing = sample, missing
         self.memory, self.threads, self.scratch, self.device = memory, threads, scratch, device
         self.reading, self.comm = reading, comm
@@ -92,7 +93,7 @@ class KMeans(
         X = self._checked(X, reset=True)
         weights, factor = _split_weights(sample_weight)
         seed = self._agreed(_seed_from(self.random_state))
-        shared = ("max_iter", "tol", "normalize", "spherical", "sample", "device")
+        shared = ("max_iter", "tol", "effort", "normalize", "spherical", "sample", "device")
         options = self._options(X, *shared)
         options.update(seed=seed, weights=weights, progress=_SklearnProgress(self.verbose))
         options |= {} if self.comm is None else {"comm": self.comm}

@@ -1,6 +1,7 @@
 """Running the installed command and small scripts, alone or under a real mpiexec."""
 
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -9,9 +10,27 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
+
+from streamkm.kernels.compiler import FEATURES
 
 BIN = Path(sys.executable).parent
 MPIEXEC = shlex.split(os.environ.get("STREAMKM_MPIEXEC", str(BIN / "mpiexec")))
+AVX2 = "+sse4.2,+avx,+avx2,+fma"
+INSTRUCTION_SETS = {
+    "sse2": ("x86-64", ""),
+    "avx2": ("haswell", AVX2),
+    "avx-vnni": ("alderlake", f"{AVX2},+avxvnni"),
+    "avx512": ("skylake-avx512", f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"),
+}
+
+
+def environment_for(instruction_set):
+    processor, features = INSTRUCTION_SETS[instruction_set]
+    own, wanted = set(FEATURES.split(",")), set(filter(None, features.split(",")))
+    if platform.machine() != "x86_64" or not wanted <= own:
+        pytest.skip(f"this processor cannot run {instruction_set}")
+    return os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
 
 
 def launch(*words, ranks=1):

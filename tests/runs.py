@@ -25,6 +25,13 @@ def blobs(n, d, groups=10, spread=3.0, seed=0, dtype="float64"):
     return (means[rng.integers(groups, size=n)] + rng.standard_normal((n, d))).astype(dtype)
 
 
+def grid_of_groups(side, per_group, seed=0):
+    """The rows, sorted by group, and the loss of the true clustering."""
+    noise = np.random.default_rng(seed).standard_normal((side * side, per_group, 2))
+    places = 12.0 * np.stack(np.divmod(np.arange(side * side), side), axis=1)
+    return (places[:, None] + noise).reshape(-1, 2), noise.var(axis=1).sum() * per_group
+
+
 def fingerprint(run):
     """Everything that must not depend on the resources."""
     arrays = ("labels", "distances", "centers", "sizes", "history")

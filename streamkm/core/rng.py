@@ -27,14 +27,17 @@ class CounterRng:
         """An independent generator for a purpose or a round."""
         return CounterRng(f"{self.name}/{purpose}")
 
+    def key(self) -> int:
+        """64 random bits."""
+        return int.from_bytes(hashlib.blake2b(self.name.encode(), digest_size=8).digest())
+
     def uniform(self, count: int, first: int = 0) -> Array:
         """Numbers in [0, 1), by SplitMix64 (Steele, Lea and Flood 2014)."""
-        key = hashlib.blake2b(self.name.encode(), digest_size=8).digest()
         state = np.arange(first + 1, first + count + 1, dtype=np.uint64)
-        state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int.from_bytes(key))
+        state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(self.key())
         return (mix(state) >> np.uint64(11)) * 2.0**-53
 
-    def below(self, limit: int, count: int) -> Array:
+    def integers(self, limit: int, count: int) -> Array:
         return (self.uniform(count) * limit).astype(np.int64)
 
     def distinct(self, limit: int, count: int) -> Array:
@@ -43,7 +46,7 @@ class CounterRng:
             return np.argsort(self.uniform(limit), kind="stable")[:count]
         draws = count + count // 4 + 8
         while True:
-            drawn = self.below(limit, draws)
+            drawn = self.integers(limit, draws)
             firsts = np.sort(np.unique(drawn, return_index=True)[1])
             if len(firsts) >= count:
                 return drawn[firsts[:count]]

@@ -31,6 +31,9 @@ class Settings(MissingValueOptions):
         common=True,
     )
     init: Any = option("auto", f"{', '.join(INITIALIZERS)}, or a file of starting centers.")
+    effort: str = option(
+        "normal", "How hard --init auto searches.", ("low", "normal", "high"), common=True
+    )
     seed: int = option(0, "Seed of every random choice.", int, least=0)
     max_iter: int = option(300, "Most center updates.", int, least=0)
     tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)

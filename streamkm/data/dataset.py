@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Dataset:
         self.blocks, self.config, self.weights = blocks, config, weights
         self.width, self.incomplete, self.weighted = blocks.width, incomplete, weights is not None
         self._runtime, self._comm = blocks.runtime, blocks.runtime.comm
+        self._kept: tuple[Array, ClusterSums] | None = None
         counts = self._comm.allgather(blocks.count)
         self.count, self.first = sum(counts), sum(counts[: self._comm.rank])
 
@@ -79,12 +80,21 @@ class Dataset:
         """True if every row counts, and counts once."""
         return not self.weighted and not self.incomplete
 
-    def begin(self, stage: str, passes: int | None = 1) -> None:
-        self._runtime.progress.begin(stage, passes and passes * self.blocks.count)
+    def begin(self, stage: str, passes: float | None = 1) -> None:
+        self._runtime.progress.begin(stage, int(passes * self.blocks.count) if passes else None)
 
-    def assign(self, centers: Array, measure: bool) -> ClusterSums:
-        sums = self._assigner.assign(centers, measure)
-        self._comm.allreduce(sums.buffer)
+    def advance(self, passes: float) -> None:
+        """Count work that was not done by `map`."""
+        self._runtime.progress.advance(int(passes * self.blocks.count))
+
+    def assign(self, centers: Array, measure: bool, keep: bool = False) -> ClusterSums:
+        """With `keep`, the caller leaves the result unchanged, and it serves the next call too."""
+        if self._kept and np.array_equal(self._kept[0], centers):
+            sums = self._kept[1]
+        else:
+            sums = self._assigner.assign(centers, measure)
+            self._comm.allreduce(sums.buffer)
+        self._kept = (centers, sums) if keep else None
         return sums
 
     def weights_of(self, rows: slice) -> Array:
@@ -97,10 +107,18 @@ class Dataset:
         stored = np.concatenate(self._comm.allgather(self.blocks.take(self._own(wanted))[:]))
         return self.config.normalization.apply(stored[places])
 
-    def values_at(self, indices: Array, per_row: ScratchArray) -> Array:
+    def values_at(self, indices: Array, per_row: ScratchArray | Array) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
         wanted, places = np.unique(indices, return_inverse=True)
         return np.concatenate(self._comm.allgather(per_row[self._own(wanted)]))[places]
+
+    def own_part(self, values: Array) -> Array:
+        """This rank's, of values for all rows."""
+        return values[self.first : self.first + self.blocks.count]
+
+    def all_parts(self, own: Array) -> Array:
+        """The values for all rows, from each rank's."""
+        return np.concatenate(self._comm.allgather(own))
 
     def weights_at(self, indices: Array) -> Array:
         weights = self.weights
@@ -117,16 +135,6 @@ class Dataset:
         """Divide `range(count)` among this rank's threads, in slices of `least` or more."""
         step = max(least, -(-count // self._runtime.pool.threads))
         self._runtime.pool.map(work, [slice(at, at + step) for at in range(0, count, step)])
-
-    def distances_to(self, centers: Array) -> ScratchArray:
-        """For each of this rank's rows, the squared distance to the nearest center."""
-        squared, nearest = self.new_per_row(), self.engine.top_k(centers, 1)
-
-        def measure(block: Block) -> None:
-            squared[block.rows] = nearest(block, None)[1][:, 0]
-
-        self.map(measure)
-        return squared
 
     def least(self, scored_rows: list[tuple[float, int]]) -> tuple[float, int]:
         """Of all ranks' pairs of a score and a row."""
@@ -150,19 +158,19 @@ class Dataset:
             best.merge(entries)
         return best.entries[0]
 
-    def subset(self, indices: Array, weights: Array | None = None) -> Self:
+    def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
         """The complete rows at ascending `indices`, each staying on its rank."""
-        own_weights = None if weights is None else ScratchArray(weights[self._own_part(indices)])
+        own_weights = None if weights is None else ScratchArray(weights[self._own_places(indices)])
         blocks = BlockReader.over(
             self.blocks.take(self._own(indices)), self._runtime, self.config.k
         )
-        return type(self)(blocks, self.config, own_weights)
+        return Dataset(blocks, self.config, own_weights)
 
     def _own(self, indices: Array) -> Array:
         """Those of the ascending indices that are this rank's, counted from its first."""
-        return indices[self._own_part(indices)] - self.first
+        return indices[self._own_places(indices)] - self.first
 
-    def _own_part(self, indices: Array) -> slice:
+    def _own_places(self, indices: Array) -> slice:
         return slice(*np.searchsorted(indices, [self.first, self.first + self.blocks.count]))
 
     def _weight_range(self) -> tuple[float, float]:

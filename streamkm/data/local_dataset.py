@@ -11,7 +11,6 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import MIB
-from streamkm.core.normalization import Normalization
 from streamkm.data.blocks import BlockReader
 from streamkm.data.dataset import Dataset
 from streamkm.runtime.comm import SerialComm
@@ -37,11 +36,6 @@ class LocalDataset(Dataset):
         parts = self.map(lambda block: find(block, None if limits is None else limits[block.rows]))
         labels, squared = zip(*parts, strict=True)
         return np.concatenate(labels), np.concatenate(squared)
-
-    def of_points(self, points: Array) -> "LocalDataset":
-        """Some points in the normalized space, as a dataset to look for neighbours in."""
-        blocks = BlockReader.over(ScratchArray(points), self._runtime, self.config.k)
-        return LocalDataset(blocks, replace(self.config, normalization=Normalization()), None)
 
 
 def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:

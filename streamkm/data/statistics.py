@@ -120,6 +120,6 @@ def _out_of_range(largest: float, table: Table) -> StreamkmError:
 
 def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:
     return StreamkmError(
-        f"Row {row} of {table.name}, counting from 0, has a missing value, NaN or infinity{others}. "
+        f"Row {row} of {table.name}, counting from 0, has a gap, NaN or infinity{others}. "
         "Pass `--missing skip` to leave such rows out; they get the label -1."
     )

@@ -20,6 +20,8 @@ LARGE_DECREASE = 0.1  # A run does not stop just before an update that cuts the 
 class StopCriteria:
     max_iter: int
     tol: float
+    negligible: float = 0.0  # Also stop before an update that gains less than this share,
+    min_iter: int = 0  # once there have been so many.
 
 
 def iterate(
@@ -35,7 +37,7 @@ def iterate(
             sums, measured = data.assign(state.centers, measure=True), True
         sizes, last = sums.counts.copy(), state.history[-1]
         step = update(data, state.centers, sums)
-        converged = _has_converged(state, step, criteria.tol)
+        converged = _has_converged(state, step, criteria)
         if converged or state.iteration >= criteria.max_iter:
             inertia = (sums if measured else data.assign(state.centers, measure=True)).loss
             yield LloydResult(state, sizes, inertia, converged)
@@ -47,6 +49,7 @@ def iterate(
             state.iteration + 1 == criteria.max_iter
             or 1.5 * step.loss_decrease <= criteria.tol * last
         )
+        may_end |= step.loss_decrease < 20 * criteria.negligible * last
         measured = may_end or step.relocated
         sums = data.assign(step.centers, measured)
         loss_decrease = step.loss_decrease + sums.gain
@@ -64,9 +67,12 @@ def run_to_convergence(data: Dataset, centers: Array, criteria: StopCriteria) ->
     )
 
 
-def _has_converged(state: LloydState, step: CenterUpdate, tol: float) -> bool:
-    loss = state.history[-1]
+def _has_converged(state: LloydState, step: CenterUpdate, criteria: StopCriteria) -> bool:
+    loss, tol = state.history[-1], criteria.tol
     if loss == 0:
+        return True
+    may_stop = state.iteration >= criteria.min_iter and criteria.negligible and not step.relocated
+    if may_stop and step.loss_decrease < min(criteria.negligible, LARGE_DECREASE) * loss:
         return True
     # One far row can make up the whole loss, and hold it steady until its cluster empties.
     if (

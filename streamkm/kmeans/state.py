@@ -7,12 +7,21 @@ from streamkm.core.arrays import Array
 
 
 @dataclass(frozen=True)
+class SearchState:
+    """What the default initializer needs in order to go on."""
+
+    notes: dict[str, Any]  # JSON, with the number of the next "step".
+    arrays: dict[str, Array]
+
+
+@dataclass(frozen=True)
 class InitialCenters:
     """Starting centers, or those chosen so far."""
 
     centers: Array
     complete: bool = True
     candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: loss and silhouette.
+    search: SearchState | None = None
 
 
 @dataclass(frozen=True)

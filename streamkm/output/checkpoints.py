@@ -3,17 +3,18 @@
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamkm.core.errors import StreamkmError
-from streamkm.kmeans.state import InitialCenters, LloydState
+from streamkm.kmeans.state import InitialCenters, LloydState, SearchState
 from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
 from streamkm.storage.files.atomic_writes import write_atomically
 
+SEARCH = "search_"  # Before the names of the initializer's arrays.
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -24,10 +25,14 @@ class Checkpoint:
     state: LloydState
     started: bool = True
     candidates: tuple[dict[str, Any], ...] = ()
+    search: SearchState | None = None
 
     @classmethod
     def of_start(cls, start: InitialCenters) -> "Checkpoint":
-        return cls(LloydState(start.centers), start.complete, start.candidates)
+        return cls(LloydState(start.centers), start.complete, start.candidates, start.search)
+
+    def as_start(self) -> InitialCenters:
+        return InitialCenters(self.state.centers, self.started, self.candidates, self.search)
 
     @classmethod
     def restore(cls, centers: Any, history: Any, notes: dict[str, Any]) -> "Checkpoint":
@@ -50,6 +55,12 @@ class Checkpoint:
     def advance(self) -> tuple[int, int]:
         return len(self.state.history), len(self.state.centers)
 
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """Rises from each checkpoint to the next. A search may start over, in float32."""
+        notes = self.search.notes if self.search else {}
+        return self.started, not notes.get("is_int8"), notes.get("step", 0), *self.advance
+
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
@@ -60,15 +71,19 @@ class Checkpoints:
         found = [(checkpoint, file) for file in self._files if (checkpoint := _read(file))]
         if not found:
             return None
-        checkpoint, file = max(found, key=lambda pair: pair[0].advance)
+        checkpoint, file = max(found, key=lambda pair: pair[0].progress)
         self._files.sort(key=lambda other: other == file)  # The next save spares this one.
         return checkpoint
 
     def save(self, checkpoint: Checkpoint) -> None:
-        notes = json.dumps({"format_version": FORMAT_VERSION, **checkpoint.notes})
-        state = checkpoint.state
+        notes = {"format_version": FORMAT_VERSION, **checkpoint.notes}
+        state, search = checkpoint.state, checkpoint.search
+        arrays: dict[str, Any] = {"centers": state.centers, "history": np.array(state.history)}
+        if search:
+            notes["search"] = search.notes
+            arrays |= {SEARCH + name: values for name, values in search.arrays.items()}
         with write_atomically(self._files[0]) as file:
-            np.savez(file, centers=state.centers, history=np.array(state.history), notes=notes)
+            np.savez(file, notes=json.dumps(notes), **arrays)
         self._files.reverse()
 
 
@@ -80,7 +95,11 @@ def _read(path: Path) -> Checkpoint | None:
                 return None
             notes = json.loads(arrays["notes"].item())
             check_version(path, notes.get("format_version"))
-            return Checkpoint.restore(arrays["centers"], arrays["history"], notes)
+            found = Checkpoint.restore(arrays["centers"], arrays["history"], notes)
+            if "search" not in notes:
+                return found
+            own = {name.removeprefix(SEARCH): arrays[name] for name in arrays if SEARCH in name}
+            return replace(found, search=SearchState(notes["search"], own))
     except StreamkmError:
         raise
     except _DAMAGE:

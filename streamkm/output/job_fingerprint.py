@@ -25,8 +25,9 @@ def is_same(old: JobFingerprint, new: JobFingerprint) -> bool:
 
 
 def _completed(old: JobFingerprint, new: JobFingerprint) -> JobFingerprint:
-    """Version 0.1.0 did not record the "content" of the input."""
-    return {"content": new["content"], **old}
+    """Version 0.1.0 had no `effort`, and did not record the "content" of the input."""
+    defaults = {"effort": "normal"} if "effort" in new else {}
+    return {"content": new["content"], **defaults, **old}
 
 
 def differences(old: JobFingerprint, new: JobFingerprint) -> list[str]:

@@ -32,8 +32,8 @@ class Comm(ABC):
         """The first rank's value."""
 
     @abstractmethod
-    def allreduce(self, integers: "Array") -> None:
-        """Replace a contiguous int64 array by its sum over the ranks."""
+    def allreduce(self, values: "Array", maximum: bool = False) -> None:
+        """Replace a contiguous array by its sum over the ranks, which must be exact, or maximum."""
 
     @abstractmethod
     def check(self) -> None:
@@ -73,7 +73,7 @@ class SerialComm(Comm):
     def broadcast(self, value: T | None) -> T:
         return cast(T, value)
 
-    def allreduce(self, integers: "Array") -> None:
+    def allreduce(self, values: "Array", maximum: bool = False) -> None:
         pass
 
     def check(self) -> None:

@@ -48,6 +48,7 @@ class MemoryPlan:
         self._export_bytes = each_thread(24, 256 * KIB, room)  # Records, columns, then text.
         self.moments_bytes = each_thread(4, 4 * MIB, room)
         self._growth = PER_DECODED_BYTE * (64 * MIB - self.decoded_bytes) + 16 * MIB
+        self.paged_bytes = max(room // 8, MIB)  # Of a sample that is in a scratch file.
         self.sorting_bytes = room // 3
         self.parsed_text_bytes = room // 3  # More is converted to a store, to be parsed only once.
 

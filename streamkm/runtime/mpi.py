@@ -47,11 +47,11 @@ class MpiComm(Comm):
         self._share_errors()
         return self._mpi.bcast(value)
 
-    def allreduce(self, integers: Array) -> None:
+    def allreduce(self, values: Array, maximum: bool = False) -> None:
         self._share_errors()
-        flat = integers.reshape(-1)
+        flat, operation = values.reshape(-1), MPI.MAX if maximum else MPI.SUM
         for start in range(0, flat.size, MESSAGE_ITEMS):
-            self._mpi.Allreduce(MPI.IN_PLACE, flat[start : start + MESSAGE_ITEMS])
+            self._mpi.Allreduce(MPI.IN_PLACE, flat[start : start + MESSAGE_ITEMS], operation)
 
     def check(self) -> None:
         raise_if_signalled()

@@ -18,7 +18,10 @@ class ThreadPool:
         self._pool = ThreadPoolExecutor(threads, "streamkm")
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Every item's result. The caller works too, so a single item costs no hand-over."""
+        """Every item's result. The caller works too."""
+        if len(items) == 1:
+            self._check()
+            return [work(items[0])]
         results: list[Any] = [None] * len(items)
         waiting = deque(range(len(items)))
 

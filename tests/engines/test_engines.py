@@ -1,7 +1,6 @@
 """Every engine gives the reference's bytes."""
 
 import os
-import platform
 import sys
 from unittest import mock
 
@@ -11,26 +10,18 @@ import numpy as np
 import pytest
 from hard_rows import KINDS, disagreements, int8_codes
 from numba import njit
-from processes import run
+from processes import INSTRUCTION_SETS, environment_for, run
 from runs import DEVICES, blobs, differences, needs_gpu, squared_table
 
 import streamkm
 from streamkm.engines.cpu.quantizer_choice import make_quantizer
 from streamkm.engines.cpu.workspace import Workspace
-from streamkm.kernels.compiler import FEATURES
 from streamkm.kernels.cpu.quantize import STATS, CenterPanels, Codes
 from streamkm.kernels.cpu.screen import pair_bounds
 from streamkm.kernels.simd import lane, splat
 from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
 ENGINES = [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=needs_gpu)]
-AVX2 = "+sse4.2,+avx,+avx2,+fma"
-INSTRUCTION_SETS = {
-    "sse2": ("x86-64", ""),
-    "avx2": ("haswell", AVX2),
-    "avx-vnni": ("alderlake", f"{AVX2},+avxvnni"),
-    "avx512": ("skylake-avx512", f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"),
-}
 
 
 @pytest.mark.parametrize(("device", "is_int8"), ENGINES)
@@ -41,13 +32,10 @@ def test_hard_rows(kind, device, is_int8):
 
 @pytest.mark.parametrize("name", INSTRUCTION_SETS)
 def test_each_lesser_instruction_set(name):
-    processor, features = INSTRUCTION_SETS[name]
-    own, wanted = set(FEATURES.split(",")), set(filter(None, features.split(",")))
-    if platform.machine() != "x86_64" or not wanted <= own:
-        pytest.skip(f"this processor cannot run {name}")
-    environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
     for module in (hard_rows, integer_ranges):
-        assert run(sys.executable, module.__file__, env=environment).stdout.strip() == "[]"
+        assert (
+            run(sys.executable, module.__file__, env=environment_for(name)).stdout.strip() == "[]"
+        )
 
 
 @pytest.mark.parametrize("case", integer_ranges.CASES)

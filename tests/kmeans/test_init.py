@@ -1,24 +1,16 @@
 import numpy as np
 import pytest
-from runs import blobs, squared_table
+from runs import blobs, grid_of_groups, squared_table
 from sklearn.metrics import silhouette_samples
 
 import streamkm
 from streamkm.core.rng import CounterRng
-from streamkm.kmeans.init import auto as search
 from streamkm.kmeans.init.sampling import stratified_indices
-from streamkm.kmeans.silhouette import silhouettes
+from streamkm.kmeans.silhouette import Silhouettes
 
 
 def start(rows, k, init, **options):
     return streamkm.cluster(rows, k, init=init, max_iter=0, **options).centers
-
-
-def grid_of_groups(side, per_group, seed=0):
-    """The rows, and the loss of the true clustering."""
-    noise = np.random.default_rng(seed).standard_normal((side * side, per_group, 2))
-    places = 12.0 * np.stack(np.divmod(np.arange(side * side), side), axis=1)
-    return (places[:, None] + noise).reshape(-1, 2), noise.var(axis=1).sum() * per_group
 
 
 def test_orthogonal_follows_its_definition():
@@ -64,30 +56,6 @@ def test_plus_plus_finds_separate_groups():
     assert squared_table(rows, start(rows, 12, "k-means++")).min(axis=1).max() < 100
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_default_finds_all_of_many_groups(seed):
-    rows, best = grid_of_groups(10, 40)
-    assert streamkm.cluster(rows, 100, seed=seed).inertia == pytest.approx(best, rel=1e-6)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_few_far_rows_get_a_center(seed):
-    rows = blobs(1_000_000, 4, dtype="float32")
-    rows[123_456:123_476] += 500
-    run = streamkm.cluster(rows, 11, seed=seed)
-    assert np.flatnonzero(run.labels == run.labels[123_456]).tolist() == [*range(123_456, 123_476)]
-
-
-def test_two_levels_beat_random_rows(monkeypatch):
-    monkeypatch.setattr(search, "MANY_CENTERS", 100)
-    rows = blobs(20_000, 3, groups=30)
-    ours, plain = (
-        streamkm.cluster(rows, 400, init=init, max_iter=0) for init in ("auto", "random")
-    )
-    assert ours.sizes.all()
-    assert ours.inertia < 0.7 * plain.inertia
-
-
 def test_a_sweep_chooses_the_true_k():
     run = streamkm.cluster(grid_of_groups(4, 100)[0], [8, 16, 24], n_init=2)
     assert len(run.centers) == 16
@@ -129,5 +97,6 @@ def test_silhouettes_agree_with_scikit_learn():
     rows, labels = blobs(200, 5), np.minimum(np.arange(200) // 66, 3)
     labels[-1] = 9
     np.testing.assert_allclose(
-        silhouettes(rows.__getitem__, labels, np.arange(200)), silhouette_samples(rows, labels)
+        Silhouettes(rows.__getitem__, 200, np.arange(200)).of(labels),
+        silhouette_samples(rows, labels),
     )

@@ -101,7 +101,7 @@ def test_fewer_distinct_rows_than_clusters(cluster, init):
     with pytest.warns(UserWarning, match="Only 3 rows are distinct"):
         run = cluster(rows, 5, init=init)
     assert (run.inertia, run.converged) == (0, True)
-    assert run.n_iter <= {"random": 3, "orthogonal": 1}.get(init, 0)
+    assert run.n_iter <= {"random": 3, "orthogonal": 1, "auto": 1}.get(init, 0)
 
 
 @pytest.mark.parametrize("max_iter", [0, 1])

@@ -225,14 +225,15 @@ import numpy as np
 from streamkm.core.errors import StreamkmError
 from streamkm.runtime.comm import SerialComm
 from streamkm.storage.container.array_spec import ArraySpec
-from streamkm.storage.container.reader import Writer
+from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.container.reader import open_container
 
 path, rows = Path(sys.argv[1]), np.ones((9000, 8))
 for limit in (100, 50_000, 700_000, resource.RLIM_INFINITY):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     try:
-        writer = Writer(path, {"rows": ArraySpec(rows.shape, rows.dtype, 3000)}, SerialComm())
+        arrays = {"rows": ArraySpec(rows.shape, rows.dtype, 3000)}
+        writer = ContainerWriter(path, arrays, SerialComm())
         writer.put("rows", 0, rows)
         writer.finish({"large": np.ones(100_000)}, {})
     except StreamkmError as error:

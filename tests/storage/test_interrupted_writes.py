@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from streamkm.runtime.launcher import connect
 from streamkm.storage.container.array_spec import ArraySpec
-from streamkm.storage.container.reader import Writer
+from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.container.reader import open_container
 
 ROWS = np.arange({N} * 3.0).reshape(-1, 3)
@@ -27,7 +27,7 @@ def count(name, start, values):
 
 def begin(path, comm):
     wide = ArraySpec(ROWS.shape, "f8", 90, compress=path.stem == "compressed")
-    writer = Writer(path, dict(rows=wide, few=ArraySpec(({N},), "i4", 400)), comm, count)
+    writer = ContainerWriter(path, dict(rows=wide, few=ArraySpec(({N},), "i4", 400)), comm, count)
     for rows in writer.pending():
         share = comm.share(len(rows))
         own = np.array(rows[share.start : share.stop])
@@ -44,7 +44,7 @@ comm = connect()
 """
 
 ON_RANKS = """
-with comm.together():
+with comm.sharing_errors():
     writers = [begin(Path(name), comm) for name in sys.argv[2:]]
     comm.allgather(None)
     if sys.argv[1] == "die":

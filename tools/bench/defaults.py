@@ -1,7 +1,7 @@
-"""Loss and time as users get them: defaults.py [WORKLOAD... | many | predict]
+"""Loss and time as users get them, exact labels included: defaults.py [--high] [CASE... | predict]
 
-For a workload: each library's defaults, and ours with the flags that suit faiss's haste. `many` is
-`tokens` at k = 8192 beside SuperKMeans' hierarchy. `predict` labels `tokens` with 1024 centers.
+A case is WORKLOAD or WORKLOAD:K. Each library runs with its own defaults. `--high` compares our
+highest effort with 25 epochs of e-means instead. `predict` labels `tokens` with 1024 centers.
 """
 
 import sys
@@ -11,6 +11,7 @@ from functools import partial
 
 import faiss
 import numpy as np
+from faiss.contrib.e_means import NumpyEmeans
 from peers import Fit
 from sklearn.cluster import KMeans
 from superkmeans import SuperKMeans
@@ -25,9 +26,10 @@ def ours(rows: np.ndarray, k: int, **options: object) -> Fit:
     return run.centers, run.labels
 
 
-def scikit_learn(rows: np.ndarray, k: int) -> Fit:
-    model = KMeans(k, random_state=0).fit(rows)
-    return model.cluster_centers_, model.labels_
+def e_means(rows: np.ndarray, k: int, epochs: int = 5) -> Fit:
+    model = NumpyEmeans(rows.shape[1], k, nepochs=epochs)
+    centers, _ = model.train(rows)
+    return centers, model.assign(rows)[1].ravel()
 
 
 def with_faiss(rows: np.ndarray, k: int) -> Fit:
@@ -36,14 +38,14 @@ def with_faiss(rows: np.ndarray, k: int) -> Fit:
     return model.centroids, model.assign(rows)[1]
 
 
-def hierarchy(rows: np.ndarray, k: int) -> Fit:
-    model = SuperKMeans(k, rows.shape[1], hierarchical=True)
+def superkmeans(rows: np.ndarray, k: int) -> Fit:
+    model = SuperKMeans(k, rows.shape[1])
     centers = model.train(rows)
-    return centers, model.assign_training_points(rows, centers)
+    return centers, model.assign(rows, centers)
 
 
 def predictions(rows: np.ndarray, k: int) -> dict[str, Callable[[], Fit]]:
-    run = streamkm.cluster(rows, k, init="random", max_iter=3)
+    run = streamkm.cluster(rows, k, effort="low")
     centers, index = run.centers.astype(np.float32), faiss.IndexFlatL2(rows.shape[1])
     index.add(centers)
     model = KMeans(k, init=centers, max_iter=1).fit(centers)
@@ -54,28 +56,28 @@ def predictions(rows: np.ndarray, k: int) -> dict[str, Callable[[], Fit]]:
     }
 
 
-def contenders(case: str, rows: np.ndarray, k: int) -> dict[str, Callable[[], Fit]]:
-    if case == "predict":
-        return predictions(rows, k)
-    if case == "many":
-        fits = {"streamkm --max-iter 0": partial(ours, max_iter=0), "SuperKMeans": hierarchy}
-        return {name: partial(fit, rows, 8192) for name, fit in fits.items()}
-    hasty = {"init": "random", "sample": 300 * k, "tol": 5e-4}
-    fits = {
-        "streamkm": ours,
-        f"streamkm --init random --sample {300 * k} --tol 5e-4": partial(ours, **hasty),
-        "faiss": with_faiss,
-        "scikit-learn": scikit_learn,
-    }
-    return {name: partial(fit, rows, k) for name, fit in fits.items()}
-
+DEFAULTS = {
+    "streamkm": ours,
+    "streamkm --effort low": partial(ours, effort="low"),
+    "e-means": e_means,
+    "faiss": with_faiss,
+    "SuperKMeans": superkmeans,
+}
+HIGH = {
+    "streamkm --effort high": partial(ours, effort="high"),
+    "e-means, 25 epochs": partial(e_means, epochs=25),
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     ours(np.eye(3), 2)
+    cases = [word for word in sys.argv[1:] if word != "--high"]
     header("Case", "Library", "Seconds", "Loss")
-    for case in sys.argv[1:] or [*WORKLOADS, "many", "predict"]:
-        rows, k = load(case if case in WORKLOADS else "tokens")
-        for library, fit in contenders(case, rows, k).items():
+    for case in cases or [*WORKLOADS, "sift:4096", "tokens:8192"]:
+        name, _, count = case.partition(":")
+        rows, k = load("tokens" if name == "predict" else name)
+        k, fits = int(count or k), HIGH if "--high" in sys.argv else DEFAULTS
+        bound = {library: partial(fit, rows, k) for library, fit in fits.items()}
+        for library, fit in (predictions(rows, k) if name == "predict" else bound).items():
             seconds, result = best_of(fit, enough=3)
             line(case, library, f"{seconds:.2f}", f"{loss(rows, *result):.6g}")

@@ -2,8 +2,9 @@
 
     disk.py prepare FOLDER    writes 8M × 128 float32 (4.1 GB) as .npy, Zarr, HDF5 and shards
     disk.py run FOLDER        clusters each, with k = 64, 5 iterations and labels
+    disk.py run FOLDER default    how often a default run reads the store, and where it ends
 
-Start the second under a memory limit that counts the page cache, such as
+Start the runs under a memory limit that counts the page cache, such as
 `systemd-run --scope -p MemoryMax=1G`.
 """
 
@@ -80,6 +81,15 @@ def with_streamkm(folder: Path, name: str) -> dict:
     return {"pass": seconds, "share": size / (ROWS * WIDTH * 4), "digest": digest}
 
 
+def by_default(folder: Path) -> dict:
+    import streamkm
+
+    run = streamkm.cluster(folder / "rows.zarr", K, folder / "run.h5", force=True)
+    share = psutil.Process().io_counters().read_bytes / (ROWS * WIDTH * 4)
+    end = streamkm.cluster(folder / "rows.zarr", K, folder / "end.h5", init=run, tol=0, force=True)
+    return {"share": share, "digest": f"{run.inertia / end.inertia - 1:.4%} above convergence"}
+
+
 def compare(folder: Path, names: list[str]) -> None:
     header("Run", "Whole process, s", "Steady pass, s", "Share read from disk", "Result")
     for name in names:
@@ -98,5 +108,5 @@ if __name__ == "__main__":
     elif step == "run":
         compare(where, sys.argv[3:] or ["raw", *INPUTS, "faiss"])
     else:
-        peer = {"raw": raw_read, "faiss": with_faiss}.get(step)
+        peer = {"raw": raw_read, "faiss": with_faiss, "default": by_default}.get(step)
         print(json.dumps(peer(where) if peer else with_streamkm(where, step)))

@@ -124,6 +124,13 @@ def compare_calls() -> None:
             line(size, name, *times)
 
 
+def compare_codebooks() -> None:
+    """One of the many small fits of product quantization."""
+    rows = np.random.default_rng(0).standard_normal((20_000, 8), np.float32)
+    fits = (partial(model(256, random_state=0).fit, rows) for model in (streamkm.KMeans, KMeans))
+    line("20,000 × 8", "fit, k = 256", "", *(f"{1000 * best_of(fit)[0]:.1f}" for fit in fits))
+
+
 def compare_commands(folder: Path) -> None:
     header("Rows", "Command", "Alone, s", "On 2 ranks, s", "Script, s")
     run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
@@ -148,6 +155,7 @@ if __name__ == "__main__":
     wanted = sys.argv[1:] or ["calls", "commands"]
     if "calls" in wanted:
         compare_calls()
+        compare_codebooks()
     if "commands" in wanted:
         with tempfile.TemporaryDirectory() as temporary:
             compare_commands(Path(temporary))

@@ -7,7 +7,7 @@ from streamkm.core.messages import counted
 from streamkm.core.settings import Settings
 from streamkm.data.dataset import Dataset
 from streamkm.jobs.job import Job
-from streamkm.kmeans.init.initializers import initialize
+from streamkm.kmeans.init.initializers import initialize, stop_criteria
 from streamkm.kmeans.lloyd import StopCriteria, iterate
 from streamkm.kmeans.state import LloydResult, LloydState
 from streamkm.output.checkpoints import Checkpoint, Checkpoints
@@ -31,6 +31,8 @@ class CheckpointedFit:
         self.resumed_from = self.latest.state.iteration if self.latest else None
         if self.latest and self.latest.started:
             job.runtime.progress.say(f"Resuming from iteration {self.resumed_from}.")
+        elif self.latest and self.latest.search:
+            job.runtime.progress.say("Resuming the search for starting centers.")
         elif self.latest:
             chosen = counted(len(self.latest.state.centers), "starting center")
             job.runtime.progress.say(f"Resuming with {chosen}.")
@@ -39,15 +41,15 @@ class CheckpointedFit:
         """Choose the starting centers, or what is left of them."""
         if not (self.latest and self.latest.started):
             with self._job.checkpointing(self._save) as timer:
-                so_far = self.latest.state.centers if self.latest else None
-                for start in initialize(data, ks, settings, so_far):
+                so_far = self.latest.as_start() if self.latest else None
+                for start in initialize(data, ks, settings, so_far, bool(self._job.target.folder)):
                     self.latest = Checkpoint.of_start(start)
                     timer.tick()
         assert self.latest
         return self.latest
 
     def iterate(self, data: Dataset, start: Checkpoint, settings: Settings) -> LloydResult:
-        criteria = StopCriteria(settings.max_iter, settings.tol)
+        criteria = stop_criteria(data, len(start.state.centers), settings)
         data.begin("iterating")
         with self._job.checkpointing(self._save) as timer:
             for step in iterate(data, start.state, criteria):

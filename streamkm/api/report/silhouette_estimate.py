@@ -12,7 +12,7 @@ import numpy as np
 from streamkm.api.report.sampled_rows import SampledRows
 from streamkm.api.run import Run
 from streamkm.core.arrays import Array
-from streamkm.kmeans.silhouette import silhouettes
+from streamkm.kmeans.silhouette import Silhouettes
 
 SCORED_ROWS = 3000  # Shared out by size.
 FEW_CLUSTERS, SCORED_EACH = 100, 30  # Up to so many clusters, each gets enough for its own figure.
@@ -50,7 +50,8 @@ def estimate_silhouette(
         others = np.setdiff1d(neighbours[labels == cluster], [cluster]).tolist()
         members = np.r_[tuple(map(picks.of, [cluster, *others]))]
         own = np.arange(counts[cluster])
-        scores.append(silhouettes(partial(_rows_at, sample, members), picks.labels[members], own))
+        silhouettes = Silhouettes(partial(_rows_at, sample, members), len(members), own)
+        scores.append(silhouettes.of(picks.labels[members]))
     values = np.concatenate(scores)
     means = np.bincount(labels, values, k) / np.where(counts, counts, np.nan)
     weights = (run.sizes if k <= FEW_CLUSTERS else shares)[labels] / counts[labels]

@@ -40,9 +40,15 @@ def add_cosines(rows: RawRows, centers: Array, scores: Array, buffer: RowBuffer)
 
 
 @kernel
-def add_distances(rows: Array, clusters: Array, scored: Array, totals: Array) -> None:
-    """For each of the `scored`, add up its distances to each cluster's rows, in their order."""
-    for row in range(len(rows)):
-        for i in range(len(scored)):
-            squared = squared_distance(rows[row], scored, i, rows.shape[1])
-            totals[i, clusters[row]] += math.sqrt(squared)
+def all_distances(rows: Array, others: Array, distances: Array) -> None:
+    for first in range(0, len(others), 16):  # So many stay in the cache.
+        for row in range(len(rows)):
+            for i in range(first, min(first + 16, len(others))):
+                distances[row, i] = math.sqrt(squared_distance(rows[row], others, i, rows.shape[1]))
+
+
+@kernel
+def add_by_cluster(values: Array, clusters: Array, totals: Array) -> None:
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            totals[clusters[row], i] += values[row, i]

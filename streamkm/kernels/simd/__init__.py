@@ -7,7 +7,12 @@ processor, and LLVM picks the instructions; only `dot_products` knows of any.
 # ruff: noqa: F401
 
 from streamkm.kernels.simd.arithmetic import maximum, minimum, multiply_add, sqrt, where
-from streamkm.kernels.simd.dot_products import add_byte_products, add_runs, pair_products
+from streamkm.kernels.simd.dot_products import (
+    add_byte_products,
+    add_quad_products,
+    add_runs,
+    pair_products,
+)
 from streamkm.kernels.simd.lanes import (
     as_bits,
     convert,
@@ -16,6 +21,7 @@ from streamkm.kernels.simd.lanes import (
     lane,
     repeat,
     splat,
+    transpose,
     view,
 )
 from streamkm.kernels.simd.load_store import (

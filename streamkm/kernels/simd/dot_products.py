@@ -30,24 +30,10 @@ def pair_products(_: Any, a: Any, b: Any) -> Any:
 @operation
 def add_byte_products(_: Any, partial: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane of `partial` the products of the bytes in the same bits of the others."""
-    bits = 8 * REGISTER_BYTES
-
-    def one_register(code: IrBuilder, partial: Any, *factors: Any) -> Any:
-        # LLVM 22 changed the operands of VNNI from words to bytes.
-        words = HAS_VNNI and binding.llvm_version_info[0] < 22
-        kind = partial.type if words else ir.VectorType(ir.IntType(8), REGISTER_BYTES)
-        operands = [code.ir.bitcast(factor, kind) for factor in factors]
-        if HAS_VNNI:
-            return code.call(f"llvm.x86.avx512.vpdpbusd.{bits}", partial.type, partial, *operands)
-        name = "llvm.x86.avx512.pmaddubs.w.512" if bits == 512 else "llvm.x86.avx2.pmadd.ub.sw"
-        return code.ir.add(partial, code.call(name, partial.type, *operands))
 
     def emit(code: IrBuilder, *values: Any) -> Any:
-        if not HAS_BYTE_PRODUCTS:
-            return values[0]  # Kernels never take this path.
-        count = partial.lanes * partial.dtype.bitwidth // bits
-        registers = zip(*(code.cut(value, count) for value in values), strict=True)
-        return code.join([one_register(code, *parts) for parts in registers])
+        # Without the instructions, kernels never take this path.
+        return _by_registers(code, *values) if HAS_BYTE_PRODUCTS else values[0]
 
     return partial(partial, unsigned, signed), lowering(emit)
 
@@ -59,8 +45,52 @@ def add_runs(_: Any, vector: Any, lanes: Any) -> Any:
     def emit(code: IrBuilder, value: Any, _: Any) -> Any:
         if vector.dtype.bitwidth < 32:
             value = code.ir.sext(value, ir.VectorType(I32, vector.lanes))
-        while (count := value.type.count) > lanes.literal_value:
-            value = code.ir.add(*(code.pick(value, range(side, count, 2)) for side in (0, 1)))
-        return value
+        return _add_neighbours(code, value, lanes.literal_value)
 
     return Vector(types.int32, lanes.literal_value)(vector, lanes), lowering(emit)
+
+
+@operation
+def add_quad_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each int32 the four products of the bytes in the same lane of the others.
+
+    The signed bytes must be within ±64, so that two products fit in the int16 of AVX2.
+    """
+
+    def emit(code: IrBuilder, value: Any, a: Any, b: Any) -> Any:
+        if HAS_VNNI:
+            return _by_registers(code, value, a, b)
+        if HAS_BYTE_PRODUCTS:
+            pairs = _by_registers(code, ir.VectorType(ir.IntType(16), 2 * total.lanes)(None), a, b)
+            products = code.ir.sext(pairs, ir.VectorType(I32, 2 * total.lanes))
+        else:
+            octets, wide = (ir.VectorType(kind, 4 * total.lanes) for kind in (ir.IntType(8), I32))
+            a, b = code.ir.bitcast(a, octets), code.ir.bitcast(b, octets)
+            products = code.ir.mul(code.ir.zext(a, wide), code.ir.sext(b, wide))
+        return code.ir.add(value, _add_neighbours(code, products, total.lanes))
+
+    return total(total, unsigned, signed), lowering(emit)
+
+
+def _add_neighbours(code: IrBuilder, value: Any, lanes: int) -> Any:
+    while (count := value.type.count) > lanes:
+        value = code.ir.add(*(code.pick(value, range(side, count, 2)) for side in (0, 1)))
+    return value
+
+
+def _by_registers(code: IrBuilder, partial: Any, *factors: Any) -> Any:
+    bits = 8 * REGISTER_BYTES
+
+    def one_register(partial: Any, *factors: Any) -> Any:
+        # LLVM 22 changed the operands of VNNI from words to bytes.
+        words = HAS_VNNI and binding.llvm_version_info[0] < 22
+        kind = partial.type if words else ir.VectorType(ir.IntType(8), REGISTER_BYTES)
+        operands = [code.ir.bitcast(factor, kind) for factor in factors]
+        if HAS_VNNI:
+            return code.call(f"llvm.x86.avx512.vpdpbusd.{bits}", partial.type, partial, *operands)
+        name = "llvm.x86.avx512.pmaddubs.w.512" if bits == 512 else "llvm.x86.avx2.pmadd.ub.sw"
+        return code.ir.add(partial, code.call(name, partial.type, *operands))
+
+    count = partial.type.count * partial.type.element.width // bits
+    registers = zip(*(code.cut(value, count) for value in (partial, *factors)), strict=True)
+    return code.join([one_register(*parts) for parts in registers])

@@ -1,5 +1,6 @@
 """Moving lanes about, and changing their type."""
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -57,6 +58,21 @@ def deinterleave(_: Any, vector: Any, run: Any) -> Any:
         return code.context.make_tuple(code.ir, code.result, halves)
 
     return types.UniTuple(half, 2)(vector, run), lowering(emit)
+
+
+@operation
+def transpose(_: Any, vector: Any) -> Any:
+    """Of a square matrix whose rows lie end to end."""
+    side = math.isqrt(vector.lanes)
+
+    def emit(code: IrBuilder, value: Any) -> Any:
+        rows = code.cut(value, side)
+        for _ in range(side.bit_length() - 1):
+            pairs = [*zip(rows[::2], rows[1::2], strict=True)]
+            rows = [code.pick(a, range(odd, 2 * side, 2), b) for odd in (0, 1) for a, b in pairs]
+        return code.join(rows)
+
+    return vector(vector), lowering(emit)
 
 
 @operation

@@ -1,4 +1,4 @@
-"""From the name of an initializer to starting centers."""
+"""From the name of an initializer to initial centers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,68 +8,100 @@ from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
-from streamkm.data.local_dataset import LocalDataset, gather_and_run
-from streamkm.kmeans.init.auto import LANDMARKS, sample_size, search, search_sample
-from streamkm.kmeans.init.model_selection import SCORED_ROWS, select_model
+from streamkm.data.local_dataset import gather_and_run
+from streamkm.kmeans.init.auto.driver import SearchDriver, schedule_for
+from streamkm.kmeans.init.auto.schedule import EFFORTS
+from streamkm.kmeans.init.model_selection import Candidates, silhouette_shape
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
-from streamkm.kmeans.init.plus_plus import plus_plus
-from streamkm.kmeans.init.sampling import random_rows, weighted_sample
+from streamkm.kmeans.init.plus_plus import plus_plus, plus_plus_size
+from streamkm.kmeans.init.sampling import draw_sample, random_rows
+from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
 from streamkm.kmeans.state import InitialCenters
-from streamkm.runtime.memory_plan import for_centers
+
+CHEAP_PASS = 1 << 28  # Products.
 
 
 def initialize(
-    data: Dataset, ks: Sequence[int], settings: Settings, so_far: Array | None
+    data: Dataset,
+    ks: Sequence[int],
+    settings: Settings,
+    so_far: InitialCenters | None,
+    resumable: bool,
 ) -> Iterator[InitialCenters]:
     """Yield partial results worth a checkpoint, then the whole. `so_far` resumes from one."""
     rng = CounterRng.from_seed(settings.seed)
-    if len(ks) == 1 and settings.n_init == 1:
-        yield from _one_start(data, ks[0], settings, rng, so_far)
-        return
+    if settings.init == "auto":
+        saved = so_far.search if so_far else None
+        yield from SearchDriver(data, ks, settings).run(saved, resumable)
+    elif len(ks) == 1 and settings.n_init == 1:
+        chosen = so_far.centers if so_far else None
+        yield from _initialize_once(data, ks[0], settings.init, rng, chosen)
+    else:
+        yield _best_of_several(data, ks, settings, rng)
 
-    def start_on(sample: LocalDataset, k: int, number: int) -> Array:
-        return [*_one_start(sample, k, settings, rng.child(number), None)][-1].centers
 
-    sample = search_sample(data, max(ks), rng.child("sample"))
-    data.begin("comparing candidates", passes=None)
-    yield gather_and_run(sample, partial(select_model, ks=ks, settings=settings, start_on=start_on))
+def stop_criteria(data: Dataset, k: int, settings: Settings) -> StopCriteria:
+    """The search leaves little to gain, so after it a costly pass is made only if it pays."""
+    if not (isinstance(settings.init, str) and settings.init == "auto"):
+        return StopCriteria(settings.max_iter, settings.tol)
+    negligible = settings.tol * EFFORTS[settings.effort].tol_factor
+    is_cheap = data.count * (k + 32) * (data.width + 16) < CHEAP_PASS
+    return StopCriteria(settings.max_iter, settings.tol, negligible, min_iter=int(is_cheap))
 
 
 def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings) -> int:
     """What `initialize` needs beside the centers, and cannot keep in scratch files."""
-    k, init, compares = max(ks), settings.init, len(ks) > 1 or settings.n_init > 1
-    if not isinstance(init, str):
+    if not isinstance(settings.init, str):
         return 0
-    size, trials = sample_size(count, width, k), 2 + int(math.log(k))
-    sampled = size if count > 2 * size else count
-    steps = [0]
-    if init == "auto":  # Breathing holds more centers.
-        steps.append(96 * sampled + sum(for_centers(k // 8 + LANDMARKS // 2, width).values()))
-    if init == "k-means++":
-        steps.append((64 + 40 * trials) * min(count, max(64 * k, 1 << 15)))
-    if compares:
-        steps.append(96 * sampled + min(SCORED_ROWS, count) * 24 * (k + width))
-    return max(steps) + compares * 16 * k * width
-
-
-def _one_start(
-    data: Dataset, k: int, settings: Settings, rng: CounterRng, so_far: Array | None
-) -> Iterator[InitialCenters]:
+    schedule, k = schedule_for(count, width, ks, settings), max(ks)
+    needed, sampled = 0, schedule.sample_size
     if settings.init == "auto":
-        sample = search_sample(data, k, rng.child("sample"))
-        data.begin("searching on a sample", passes=None)
-        yield InitialCenters(gather_and_run(sample, lambda rows: search(rows, data.count, k, rng)))
+        needed = 112 * sampled + schedule.capacity * (24 * schedule.list_length + 1500)
     elif settings.init == "k-means++":
-        sample = weighted_sample(data, max(64 * k, 1 << 15), rng.child("sample"))
+        needed = (144 + 40 * int(math.log(k))) * min(count, plus_plus_size(k))
+    if schedule.compares:
+        scored, among = silhouette_shape(sampled, k)
+        kept = sum(4 * (sampled + schedule.capacity * (schedule.list_length + 4)) for _ in ks)
+        kept = kept if settings.init == "auto" else 48 * sampled + 16 * k * width
+        needed += kept + 8 * scored * (among + 2 * k + 3 * width)
+    return needed
+
+
+def _best_of_several(
+    data: Dataset, ks: Sequence[int], settings: Settings, rng: CounterRng
+) -> InitialCenters:
+    size = schedule_for(data.count, data.width, ks, settings).sample_size
+    sample = draw_sample(data, size, rng.child("sample")).take(data)
+    candidates = Candidates(data, sample, max(ks), rng)
+    criteria = StopCriteria(Settings.max_iter, Settings.tol)  # Not the run's own.
+    for k in ks:
+        for number in range(settings.n_init):
+            *_, start = _initialize_once(sample, k, settings.init, rng.child(number), None)
+            sample.begin(f"comparing candidates, k = {k}", passes=None)
+            result = run_to_convergence(sample, start.centers, criteria)
+            if candidates.add(k, number, result.inertia, sample.labels):
+                best_for_k = result.state.centers
+        if candidates.best_k() == k:
+            centers = best_for_k
+    return InitialCenters(centers, candidates=candidates.table())
+
+
+def _initialize_once(
+    data: Dataset, k: int, name: str, rng: CounterRng, so_far: Array | None
+) -> Iterator[InitialCenters]:
+    if name == "k-means++":
+        sample = draw_sample(data, plus_plus_size(k), rng.child("sample")).take(data)
         data.begin("k-means++ on a sample", passes=None)
         yield InitialCenters(gather_and_run(sample, partial(plus_plus, k=k, rng=rng)))
-    elif settings.init == "random":
+    elif name == "random":
         yield InitialCenters(data.rows_at(random_rows(data, k, rng)))
-    else:
+    elif name in ("orthogonal", PSC_INITIALIZER):
         if so_far is None:
-            as_psc = settings.init == PSC_INITIALIZER
+            as_psc = name == PSC_INITIALIZER
             row = psc_first_row(data.count) if as_psc else random_rows(data, 1, rng)[0]
             so_far = first_center(data, row)
             yield InitialCenters(so_far, complete=k == 1)
         for centers in orthogonal(data, so_far, k, rng):
             yield InitialCenters(centers, complete=len(centers) == k)
+    else:
+        raise NotImplementedError(name)

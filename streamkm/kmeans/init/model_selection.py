@@ -1,60 +1,62 @@
 """Several initializations or k, compared on one sample. Only the best is fitted on all rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
-from streamkm.core.settings import Settings
-from streamkm.data.local_dataset import LocalDataset
+from streamkm.data.dataset import Dataset
 from streamkm.kmeans.init.sampling import stratified_indices
-from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
-from streamkm.kmeans.silhouette import silhouettes
-from streamkm.kmeans.state import InitialCenters
+from streamkm.kmeans.silhouette import Silhouettes
 
-SCORED_ROWS = 1024
+SCORED_ROWS, DISTANCES = (128, 1024), 1 << 21  # The least and the most rows; pairs in all.
 
 
-def select_model(
-    sample: LocalDataset,
-    ks: Sequence[int],
-    settings: Settings,
-    start_on: Callable[[LocalDataset, int, int], Array],
-) -> InitialCenters:
+def silhouette_shape(count: int, k: int) -> tuple[int, int]:
+    """How many rows are scored, and among how many."""
+    among = min(max(4096, 16 * k), count)
+    return min(max(DISTANCES // among, SCORED_ROWS[0]), SCORED_ROWS[1], among), among
+
+
+class Candidates:
     """For each k, the initialization with the least loss; among those, the best silhouette."""
-    criteria = StopCriteria(Settings.max_iter, Settings.tol)  # Not the run's own.
-    evaluated = _evaluation_rows(
-        sample, max(ks), CounterRng.from_seed(settings.seed).child("judges")
-    )
-    table, winner = [], None
-    for k in ks:
-        starts = (start_on(sample, k, number) for number in range(settings.n_init))
-        results = enumerate(run_to_convergence(sample, centers, criteria) for centers in starts)
-        number, best = min(results, key=lambda pair: pair[1].inertia)
-        score = _silhouette(sample, evaluated, best.state.centers)
-        figures = {"k": k, "start": number, "loss": best.inertia, "silhouette": score}
-        table.append(figures)
-        if winner is None or score > winner["silhouette"]:
-            winner, centers = figures, best.state.centers
-    return InitialCenters(
-        centers, candidates=tuple({**row, "chosen": row is winner} for row in table)
-    )
 
+    def __init__(self, data: Dataset, sample: Dataset, largest_k: int, rng: CounterRng) -> None:
+        self._sample, self._largest_k, self._rng = sample, largest_k, rng
+        self._scale = 1 if sample.weighted else (data.count - data.incomplete) / sample.count
+        self.scores: dict[int, dict[str, Any]] = {}
 
-def _evaluation_rows(sample: LocalDataset, k: int, rng: CounterRng) -> Array:
-    """The rows that silhouettes are taken among, drawn by weight."""
-    count = min(max(4096, 16 * k), sample.count)
-    if not sample.weighted:
-        return stratified_indices(sample.count, count, rng)
-    running = np.cumsum(sample.all_weights())
-    marks = (np.arange(count) + rng.uniform(count)) * (running[-1] / count)
-    return np.searchsorted(running, marks).clip(max=sample.count - 1)
+    def add(self, k: int, number: int, loss: float, labels: Any) -> bool:
+        """With the loss on the sample, and this rank's labels. True if it is the best for its k."""
+        loss *= self._scale
+        if k in self.scores and self.scores[k]["loss"] <= loss:
+            return False
+        indices, silhouettes = self._silhouettes
+        values = silhouettes.of(self._sample.values_at(indices, labels))
+        score = math.fsum(values.tolist()) / len(values)
+        self.scores[k] = {"k": k, "start": number, "loss": loss, "silhouette": score}
+        return True
 
+    def best_k(self) -> int:
+        return max(self.scores, key=lambda k: self.scores[k]["silhouette"])
 
-def _silhouette(sample: LocalDataset, evaluated: Array, centers: Array) -> float:
-    labels = sample.nearest(centers, 1)[0][evaluated, 0]
-    scored = np.arange(0, len(evaluated), -(-len(evaluated) // SCORED_ROWS))
-    scores = silhouettes(lambda at: sample.rows_at(evaluated[at]), labels, scored)
-    return math.fsum(scores.tolist()) / len(scored)
+    def table(self) -> tuple[dict[str, Any], ...]:
+        best = self.scores and self.best_k()
+        return tuple({**score, "chosen": k == best} for k, score in self.scores.items())
+
+    @cached_property
+    def _silhouettes(self) -> tuple[Array, Silhouettes]:
+        """The rows that silhouettes are taken among are drawn by weight, and serve for every k."""
+        sample, rng = self._sample, self._rng.child("silhouettes")
+        scored, among = silhouette_shape(sample.count, self._largest_k)
+        if sample.weighted:
+            running = np.cumsum(sample.weights_at(np.arange(sample.count)))
+            marks = (np.arange(among) + rng.uniform(among)) * (running[-1] / among)
+            indices = np.searchsorted(running, marks).clip(max=sample.count - 1)
+        else:
+            indices = stratified_indices(sample.count, among, rng)
+        places = np.arange(scored) * among // scored
+        return indices, Silhouettes(lambda at: sample.rows_at(indices[at]), among, places)

@@ -9,6 +9,10 @@ from streamkm.core.rng import CounterRng
 from streamkm.data.local_dataset import LocalDataset
 
 
+def plus_plus_size(k: int) -> int:
+    return max(64 * k, 1 << 15)
+
+
 def plus_plus(sample: LocalDataset, k: int, rng: CounterRng) -> Array:
     """Each next center is the best of a few rows, drawn by their share of the loss."""
     trials = 2 + int(math.log(k))

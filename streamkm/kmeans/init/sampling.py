@@ -1,7 +1,7 @@
 """Samples that stand in for all rows. Their sizes depend on the data alone, never on resources."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from streamkm.core.errors import no_weight_error
 from streamkm.core.rng import CounterRng
 from streamkm.data.dataset import Dataset
 from streamkm.engines.interface import Block
-
-D = TypeVar("D", bound=Dataset)
 
 
 def stratified_indices(
@@ -70,31 +68,22 @@ def random_rows(data: Dataset, count: int, rng: CounterRng) -> Array:
     return np.resize(priority_sample(data, count, rng, usable_weights(data))[0], count)
 
 
-def weighted_sample(data: D, size: int, rng: CounterRng) -> D:
+class Sample(NamedTuple):
+    indices: Array  # Ascending.
+    weights: Array | None
+
+    def take(self, data: Dataset) -> Dataset:
+        is_all = data.is_plain and len(self.indices) == data.count and self.weights is None
+        return data if is_all else data.subset(self.indices, self.weights)
+
+
+def draw_sample(data: Dataset, size: int, rng: CounterRng) -> Sample:
     """About what drawing `size` rows by weight gives; all usable rows if there are no more."""
     if data.is_plain:
-        return (
-            data if size >= data.count else data.subset(stratified_indices(data.count, size, rng))
+        is_all = size >= data.count
+        return Sample(
+            np.arange(data.count) if is_all else stratified_indices(data.count, size, rng), None
         )
     indices, certain = priority_sample(data, size, rng, usable_weights(data))
     indices = np.sort(indices)
-    weights = np.maximum(data.weights_at(indices), certain) if data.weighted else None
-    return data.subset(indices, weights)
-
-
-def coreset_sample(data: D, size: int, landmarks: Array, typical: float, rng: CounterRng) -> D:
-    """A weighted sample that favours rows far from the landmarks, so small distant groups survive.
-
-    Half of a row's chance comes from its distance (Bachem, Lucic and Krause, "Scalable k-Means
-    Clustering via Lightweight Coresets", 2018). This costs one pass.
-    """
-    data.begin("sampling")
-    squared, typical = data.distances_to(landmarks), typical or 1e-200
-
-    def importance(rows: slice) -> Array:
-        return data.weights_of(rows) * (squared[rows] + typical)
-
-    indices, certain = priority_sample(data, size, rng, importance)
-    indices = np.sort(indices)
-    stands_for = certain / (data.values_at(indices, squared) + typical)
-    return data.subset(indices, np.maximum(data.weights_at(indices), stands_for))
+    return Sample(indices, np.maximum(data.weights_at(indices), certain) if data.weighted else None)

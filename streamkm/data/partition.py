@@ -1,0 +1,197 @@
+"""A coded sample divided into clusters, and the sweeps that improve it on all threads and ranks."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamkm.core.arrays import Array, aligned
+from streamkm.data.coded_sample import CodedSample
+from streamkm.kernels.search.arrays import (
+    CENTER_STATS,
+    CHANGES,
+    COUNT,
+    EXTRA_COLUMNS,
+    LANES,
+    MASS,
+    Clusters,
+    SampleRows,
+    SearchBuffers,
+    Sweep,
+)
+from streamkm.kernels.search.moves import add_rows
+from streamkm.kernels.search.neighbours import list_new_clusters
+from streamkm.kernels.search.sweep import MOVE, PROPOSE, UPDATE, run_steps, summarize
+from streamkm.kernels.search.tasks import COUNTERS
+
+CENTERS_AT_ONCE = 128
+WORTH_A_THREAD = 2e6  # Products, or about 50 µs. Less is done before a thread has woken.
+
+
+class Snapshot(NamedTuple):
+    labels: Array  # Of this rank's rows.
+    neighbours: Array
+    own_sums: Array | None = None  # If at hand; they follow from the labels.
+
+
+class Partition:
+    """Every method is collective, and its result is the same for any ranks, threads and memory."""
+
+    def __init__(self, sample: CodedSample, capacity: int, list_length: int, batches: int) -> None:
+        self.sample, self.capacity, self._batches = sample, capacity, batches
+        self._comm, self._pool, form = sample.runtime.comm, sample.runtime.pool, sample.form
+        words = form.pitch + 1 if form.is_int8 else form.width
+        own_sums = aligned((2, capacity, form.width + EXTRA_COLUMNS), np.float64)
+        self._clusters = clusters = Clusters(
+            own_sums=own_sums,
+            sums=own_sums if self._comm.size == 1 else np.zeros_like(own_sums),
+            seen=np.zeros((2, capacity)),
+            codes=aligned((3 * capacity + 8, words), np.int32),
+            stats=np.zeros((3 * capacity, CENTER_STATS), np.float32),
+            explained=np.zeros(capacity),
+            gains=np.zeros(capacity),
+            dropped=np.zeros(capacity, bool),
+            neighbours=np.full((2, capacity, list_length), capacity - 1, np.int32),
+            voted=np.zeros(capacity, np.int32),
+            votes=np.zeros((capacity, list_length), np.int32),
+        )
+        self._buffers = [
+            SearchBuffers(
+                aligned((form.pitch + LANES, LANES), np.int32),
+                np.zeros(CENTERS_AT_ONCE, np.int32),
+                aligned((CENTERS_AT_ONCE, LANES), np.float32),
+                aligned((3, form.width), np.float64),
+                np.zeros(capacity * (batches + 2), np.int32),
+                np.zeros((2, 8 * list_length), np.int32),
+            )
+            for _ in range(self._pool.threads)
+        ]
+        self.gains, self.explained = clusters.gains, clusters.explained
+        self.neighbours = clusters.neighbours[0]
+        self.sizes = clusters.sums[:, :, form.width + COUNT]  # Of the clusters; of second halves.
+        self._sizes, self._changes = self.sizes[0], clusters.sums[0, :, form.width + CHANGES]
+        self._last = Sweep(0, batches, np.zeros(1, np.int32), True)
+        self._counters = aligned((COUNTERS,), np.int64)
+
+    def live(self) -> Array:
+        return self._sizes.nonzero()[0].astype(np.int32)
+
+    def centers(self) -> Array:
+        """The means of the clusters that have rows, among the normalized rows."""
+        sums, sample = self._clusters.sums[0, self.live()], self.sample
+        means = sums[:, : sample.rows.width] / sums[:, sample.form.width + MASS, None]
+        return means / sample.unit + sample.origin
+
+    def loss(self) -> float:
+        """Of the whole sample, in the units of its rows and weights, to about four digits."""
+        sample = self.sample
+        coded = math.fsum([sample.total_loss, -sample.noise, *(-self.explained).tolist()])
+        return max(coded, 0) * sample.mean_weight / sample.unit**2
+
+    def snapshot(self) -> Snapshot:
+        arrays = self.sample.labels, self.neighbours, self._clusters.own_sums
+        return Snapshot(*(array.copy() for array in arrays))
+
+    def start(self) -> None:
+        """With one cluster of all the rows that take part."""
+        self.sample.labels[:] = self.neighbours[:] = 2 * (self.capacity - 1)
+        for part in self.sample.parts():
+            part.labels[part.active] = 0
+        self.restore(Snapshot(self.sample.labels, self.neighbours // 2))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        own_sums = self._clusters.own_sums
+        self.sample.labels[:], self.neighbours[:] = snapshot.labels, snapshot.neighbours
+        own_sums[:] = 0 if snapshot.own_sums is None else snapshot.own_sums
+        for part in self.sample.parts() if snapshot.own_sums is None else ():
+            labelled = np.flatnonzero(part.labels < 2 * (self.capacity - 1))
+            add_rows(part, self.sample.form, labelled, own_sums[0])
+            add_rows(part, self.sample.form, np.flatnonzero(part.labels & 1), own_sums[1])
+        self._update(slice(None))
+
+    def sweep(self, salt: int, updates_halves: bool) -> int:
+        """Offer a move to each row that takes part. Returns how many changed their cluster."""
+        sample, changes, end = self.sample, np.add.reduce(self._changes), 3 * self._batches + 1
+        self._last = Sweep(salt, self._batches, self.live(), updates_halves)
+        listed = min(len(self._last.live), self.neighbours.shape[1])
+        work = sample.share * len(sample.labels) * (sample.form.pitch + 16) * (listed + 16)
+        if sample.is_whole:
+            self._run(sample.parts(), 0, end + 1, work)
+        else:
+            self._run(sample.parts(), 0, 0, work=0)
+            for first in range(0, end - 1, 3):
+                self._run(sample.parts(), first + PROPOSE, first + MOVE, work)
+                self._share_sums(sides=2 if first + UPDATE == end - 1 else 1)
+                self._run([sample.no_rows], first + UPDATE, first + UPDATE, work)
+            self._comm.allreduce(self._clusters.votes)
+            self._run([sample.no_rows], end, end + 1, work)
+        return int(np.add.reduce(self._changes) - changes) // 2
+
+    def summary(self, unit: float) -> tuple[Array, Array]:
+        """From the last sweep: the cost of dropping each cluster, and a seed for each half."""
+        costs, seeds = np.zeros(self.capacity, np.int64), np.zeros(2 * self.capacity, np.int64)
+        for part in self.sample.parts():
+            summarize(part, self._last, unit, costs, seeds)
+        self._comm.allreduce(costs)
+        self._comm.allreduce(seeds, maximum=True)
+        return costs * unit, seeds
+
+    def split(self, parents: Array, seeds: Array) -> None:
+        """Make each parent's second half a cluster. Both start their own halves from `seeds`."""
+        live, own_sums = self.live(), self._clusters.own_sums
+        children = (self._sizes == 0).nonzero()[0][: len(parents)]
+        renamed, twins = (np.arange(n * self.capacity, dtype=np.int32) for n in (2, 1))
+        renamed[2 * parents + 1], twins[parents] = 2 * children, children
+        self.sample.labels[:] = renamed.take(self.sample.labels)
+        own_sums[0, children] = own_sums[1, parents]
+        own_sums[0, parents] -= own_sums[1, parents]
+        own_sums[1, parents] = 0
+        both = np.concatenate([parents, children])
+        self._seed(both, np.concatenate([seeds[2 * parents], seeds[2 * parents + 1]]))
+        list_new_clusters(self._clusters, live, twins, self._buffers[0].counts)
+
+    def reseed(self, clusters: Array, seeds: Array) -> None:
+        """Start these clusters' halves anew."""
+        kept = np.full(self.capacity, -1, np.int32)
+        kept[clusters] = -2
+        self.sample.labels &= kept.take(self.sample.labels >> 1)
+        self._clusters.own_sums[1, clusters] = 0
+        self._seed(clusters, seeds.reshape(-1, 2)[clusters].max(axis=1))
+
+    def close(self, clusters: Array) -> None:
+        """In the next sweeps, rows must leave these clusters, and none may join them."""
+        changed = np.concatenate([self._clusters.dropped.nonzero()[0], clusters])
+        self._clusters.dropped[:] = False
+        self._clusters.dropped[clusters] = True
+        self._update(changed, sums_changed=False)
+
+    def _seed(self, clusters: Array, seeds: Array) -> None:
+        """Put one row into each cluster's second half."""
+        numbers = seeds[seeds >> 32 > 0] & 0xFFFFFFFF
+        for part in self.sample.parts():
+            rows = numbers - part.first
+            rows = rows[(rows >= 0) & (rows < len(part.labels))]
+            part.labels[rows] |= 1
+            add_rows(part, self.sample.form, rows, self._clusters.own_sums[1])
+        self._update(clusters)
+
+    def _update(self, clusters: Array | slice, sums_changed: bool = True) -> None:
+        if sums_changed:
+            self._share_sums(sides=2)
+        self._clusters.seen[:, clusters] = np.nan
+        self._last, step = self._last._replace(updates_halves=True), 3 * self._batches
+        self._run([self.sample.no_rows], step, step, work=32 * self._clusters.codes.size)
+
+    def _share_sums(self, sides: int) -> None:
+        if self._comm.size > 1:
+            self._clusters.sums[:sides] = self._clusters.own_sums[:sides]
+            self._comm.allreduce(self._clusters.sums[:sides])
+
+    def _run(self, parts: Iterable[SampleRows], first: int, last: int, work: float) -> None:
+        buffers = self._buffers[: int(work // WORTH_A_THREAD) or 1]
+        for rows in parts:
+            self._counters.fill(0)
+            given = rows, self._clusters, self.sample.form, self._last, first, last, len(buffers)
+            self._pool.map(partial(run_steps, *given, self._counters), buffers)

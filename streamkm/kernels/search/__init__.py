@@ -1,0 +1,1 @@
+"""The kernels of the default initializer. They give the same bits on every processor."""

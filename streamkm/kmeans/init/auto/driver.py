@@ -1,0 +1,126 @@
+"""Taking the search through its schedule: with candidates, checkpoints and progress."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.rng import CounterRng
+from streamkm.core.settings import Settings
+from streamkm.data.dataset import Dataset
+from streamkm.data.partition import Snapshot
+from streamkm.kernels.search.encoding import WIDEST_INT8
+from streamkm.kmeans.init.auto.far_rows import with_far_rows
+from streamkm.kmeans.init.auto.schedule import EFFORTS, WIDEST_FLOAT, Schedule, Step
+from streamkm.kmeans.init.auto.search import Search
+from streamkm.kmeans.init.model_selection import Candidates
+from streamkm.kmeans.init.sampling import Sample, draw_sample
+from streamkm.kmeans.state import InitialCenters, SearchState
+
+METHOD = 1  # A checkpoint of a search by another method is of no use.
+
+
+def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) -> Schedule:
+    return Schedule(EFFORTS[settings.effort], count, width, ks, settings.n_init)
+
+
+class SearchDriver:
+    def __init__(self, data: Dataset, ks: Sequence[int], settings: Settings) -> None:
+        self._data, self._rng = data, CounterRng.from_seed(settings.seed)
+        self._schedule = schedule_for(data.count, data.width, ks, settings)
+        data.begin("sampling", passes=None)
+        self._sample = draw_sample(data, self._schedule.sample_size, self._rng.child("sample"))
+        self._rows = self._sample.take(data)
+
+    def run(self, saved: SearchState | None, resumable: bool) -> Iterator[InitialCenters]:
+        """Yield the state after each step if `resumable`, and at last the centers."""
+        if saved and saved.notes["method"] == METHOD:
+            self._resume(saved)
+        else:
+            self._begin(is_int8=WIDEST_FLOAT < self._data.width <= WIDEST_INT8)
+        while self._done < len(self._steps):
+            self._take(self._steps[self._done])
+            if resumable:
+                yield InitialCenters(self._search.centers(), False, search=self._state())
+        k, search = self._steps[-1].k, self._search
+        centers = search.centers(k)
+        if self._rows.count < self._data.count - self._data.incomplete and k > 1:
+            self._data.begin("looking for far rows")
+            if wider := with_far_rows(self._data, self._sample, centers):
+                del search
+                centers = self._search_again(wider, k)
+        yield InitialCenters(centers, candidates=self._candidates.table())
+
+    def _begin(self, is_int8: bool) -> None:
+        self._search = Search(self._rows, self._schedule, is_int8, self._rng)
+        self._candidates = Candidates(self._data, self._rows, max(self._schedule.ks), self._rng)
+        self._best: dict[int, tuple[Snapshot, Array]] = {}  # For each k, with its seeds.
+        self._done = 0
+        self._plan(None)
+
+    def _plan(self, chosen: int | None) -> None:
+        self._chosen, self._steps = chosen, self._schedule.steps(chosen)
+        self._rows.begin("searching", sum(step.share for step in self._steps[self._done :]))
+
+    def _take(self, step: Step) -> None:
+        search, number = self._search, self._done
+        self._done += 1
+        if step.action == "score":
+            if self._candidates.add(step.k, step.number, search.partition.loss(), search.labels()):
+                snapshot = search.partition.snapshot()._replace(own_sums=None)
+                self._best[step.k] = snapshot, search.seeds
+        elif step.action == "choose":
+            self._plan(k := self._candidates.best_k())
+            search.restore(*self._best[k], share=1)
+            self._best.clear()
+        else:
+            search.take(step, number)
+        self._rows.advance(step.share)
+        is_futile = step.action == "swap" and search.is_settled
+        while is_futile and self._steps[self._done][:3] == step[:3]:
+            self._done += 1
+            self._rows.advance(step.share)
+        if step.share == 1 and search.sample.form.is_int8 and search.is_limited_by_rounding():
+            del search, self._search
+            self._begin(is_int8=False)
+
+    def _search_again(self, sample: Sample, k: int) -> Array:
+        """From the exact labels, with far rows in the sample."""
+        partition, is_int8 = self._search.partition, self._search.sample.form.is_int8
+        slots, neighbours = np.resize(partition.live(), k), partition.neighbours
+        labels = 2 * slots[self._data.values_at(sample.indices, self._data.labels)]
+        del partition, self._search, self._rows
+        rows = sample.take(self._data)
+        search = Search(rows, self._schedule, is_int8, self._rng.child("far"))
+        search.restore(Snapshot(rows.own_part(labels), neighbours), search.seeds, share=1)
+        steps = [Step("seed", k, 1), *self._schedule.swaps(k, 1), Step("finish", k, 1)]
+        rows.begin("searching with far rows", len(steps))
+        for number, step in enumerate(steps):
+            search.take(step, number)
+            rows.advance(1)
+        return search.centers(k)
+
+    def _state(self) -> SearchState:
+        search, arrays = self._search, {}
+        current = Snapshot(search.sample.labels, search.partition.neighbours), search.seeds
+        for k, (snapshot, seeds) in {0: current, **self._best}.items():
+            arrays[f"labels_{k}"] = self._rows.all_parts(snapshot.labels)
+            arrays[f"neighbours_{k}"], arrays[f"seeds_{k}"] = snapshot.neighbours.copy(), seeds
+        notes: dict[str, Any] = {"method": METHOD, "step": self._done, "chosen": self._chosen}
+        notes |= {"is_int8": search.sample.form.is_int8, "failures": search.failures}
+        notes |= {"best": [*self._best], "scores": [*self._candidates.scores.values()]}
+        return SearchState(notes, arrays)
+
+    def _resume(self, saved: SearchState) -> None:
+        def stored(k: int) -> tuple[Snapshot, Array]:
+            labels = self._rows.own_part(saved.arrays[f"labels_{k}"])
+            return Snapshot(labels, saved.arrays[f"neighbours_{k}"]), saved.arrays[f"seeds_{k}"]
+
+        self._begin(saved.notes["is_int8"])
+        self._done, self._best = saved.notes["step"], {k: stored(k) for k in saved.notes["best"]}
+        self._candidates.scores = {score["k"]: score for score in saved.notes["scores"]}
+        self._search.failures = saved.notes["failures"]
+        self._plan(saved.notes["chosen"])
+        if self._done:
+            self._search.restore(*stored(0), share=self._steps[self._done - 1].share)
