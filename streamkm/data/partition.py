@@ -72,7 +72,7 @@ class Partition:
         self.neighbours = clusters.neighbours[0]
         self.sizes = clusters.sums[:, :, form.width + COUNT]  # Of the clusters; of second halves.
         self._sizes, self._changes = self.sizes[0], clusters.sums[0, :, form.width + CHANGES]
-        self._last = Sweep(0, batches, np.zeros(1, np.int32), True)
+        self._last = Sweep(0, batches, self.live(), self.live(), True)
         self._counters = aligned((COUNTERS,), np.int64)
 
     def live(self) -> Array:
@@ -114,8 +114,9 @@ class Partition:
     def sweep(self, salt: int, updates_halves: bool) -> int:
         """Offer a move to each row that takes part. Returns how many changed their cluster."""
         sample, changes, end = self.sample, np.add.reduce(self._changes), 3 * self._batches + 1
-        self._last = Sweep(salt, self._batches, self.live(), updates_halves)
-        listed = min(len(self._last.live), self.neighbours.shape[1])
+        live = self.live()
+        own, listed = self._comm.share(len(live)), min(len(live), self.neighbours.shape[1])
+        self._last = Sweep(salt, self._batches, live, live[own.start : own.stop], updates_halves)
         work = sample.share * len(sample.labels) * (sample.form.pitch + 16) * (listed + 16)
         if sample.is_whole:
             self._run(sample.parts(), 0, end + 1, work)
@@ -123,10 +124,12 @@ class Partition:
             self._run(sample.parts(), 0, 0, work=0)
             for first in range(0, end - 1, 3):
                 self._run(sample.parts(), first + PROPOSE, first + MOVE, work)
-                self._share_sums(sides=2 if first + UPDATE == end - 1 else 1)
+                with_halves = updates_halves and first + UPDATE == end - 1
+                self._share_sums(slice(live[-1] + 1), sides=1 + with_halves)
                 self._run([sample.no_rows], first + UPDATE, first + UPDATE, work)
-            self._comm.allreduce(self._clusters.votes)
+            self._comm.allreduce(self._clusters.votes[: live[-1] + 1])
             self._run([sample.no_rows], end, end + 1, work)
+            self.neighbours[live] = sample.rows.all_parts(self.neighbours[self._last.renewed])
         return int(np.add.reduce(self._changes) - changes) // 2
 
     def summary(self, unit: float) -> tuple[Array, Array]:
@@ -168,26 +171,27 @@ class Partition:
         self._update(changed, sums_changed=False)
 
     def _seed(self, clusters: Array, seeds: Array) -> None:
-        """Put one row into each cluster's second half."""
-        numbers = seeds[seeds >> 32 > 0] & 0xFFFFFFFF
+        """Put one row into each cluster's second half, unless it has left the cluster."""
         for part in self.sample.parts():
-            rows = numbers - part.first
-            rows = rows[(rows >= 0) & (rows < len(part.labels))]
+            rows = (seeds & 0xFFFFFFFF) - part.first
+            is_here = (seeds >> 32 > 0) & (rows >= 0) & (rows < len(part.labels))
+            rows = rows[is_here][part.labels[rows[is_here]] == 2 * clusters[is_here]]
             part.labels[rows] |= 1
             add_rows(part, self.sample.form, rows, self._clusters.own_sums[1])
         self._update(clusters)
 
     def _update(self, clusters: Array | slice, sums_changed: bool = True) -> None:
         if sums_changed:
-            self._share_sums(sides=2)
+            self._share_sums(clusters, sides=2)
         self._clusters.seen[:, clusters] = np.nan
         self._last, step = self._last._replace(updates_halves=True), 3 * self._batches
         self._run([self.sample.no_rows], step, step, work=32 * self._clusters.codes.size)
 
-    def _share_sums(self, sides: int) -> None:
-        if self._comm.size > 1:
-            self._clusters.sums[:sides] = self._clusters.own_sums[:sides]
-            self._comm.allreduce(self._clusters.sums[:sides])
+    def _share_sums(self, clusters: Array | slice, sides: int) -> None:
+        for side in range(sides if self._comm.size > 1 else 0):
+            sums, own = self._clusters.sums[side], self._clusters.own_sums[side, clusters]
+            self._comm.allreduce(own, into=(total := sums[clusters]))
+            sums[clusters] = total  # Costs nothing if it is a view.
 
     def _run(self, parts: Iterable[SampleRows], first: int, last: int, work: float) -> None:
         buffers = self._buffers[: int(work // WORTH_A_THREAD) or 1]

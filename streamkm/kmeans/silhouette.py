@@ -7,6 +7,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.distance import padded
 from streamkm.kernels.cpu.pair_sums import add_by_cluster, all_distances
+from streamkm.runtime.thread_pool import ThreadPool
 
 VALUES_AT_ONCE = 1 << 19
 
@@ -14,13 +15,21 @@ VALUES_AT_ONCE = 1 << 19
 class Silhouettes:
     """Of the rows at the indices `scored`, among `count` rows, for any labels of those."""
 
-    def __init__(self, rows_at: Callable[[Array], Array], count: int, scored: Array) -> None:
+    def __init__(
+        self, rows_at: Callable[[Array], Array], count: int, scored: Array, pool: ThreadPool
+    ) -> None:
         self._scored, self._distances = scored, np.empty((count, len(scored)))
         scored_rows = padded(rows_at(scored))
         step = max(VALUES_AT_ONCE // scored_rows.shape[1], 1)
         for first in range(0, count, step):
             rows = padded(rows_at(np.arange(first, min(first + step, count))))
-            all_distances(rows, scored_rows, self._distances[first : first + step])
+            parts = (
+                np.array_split(a, pool.threads) for a in (rows, self._distances[first:][:step])
+            )
+            pool.map(
+                lambda part: all_distances(part[0], scored_rows, part[1]),
+                [*zip(*parts, strict=True)],
+            )
 
     def of(self, labels: Array) -> Array:
         """From −1 to 1. A row that is alone in its cluster scores 0, as do all if there is one."""

@@ -32,8 +32,10 @@ class Comm(ABC):
         """The first rank's value."""
 
     @abstractmethod
-    def allreduce(self, values: "Array", maximum: bool = False) -> None:
-        """Replace a contiguous array by its sum over the ranks, which must be exact, or maximum."""
+    def allreduce(
+        self, values: "Array", maximum: bool = False, into: "Array | None" = None
+    ) -> None:
+        """A contiguous array's exact sum over the ranks, or its maximum; by default, in place."""
 
     @abstractmethod
     def check(self) -> None:
@@ -73,8 +75,11 @@ class SerialComm(Comm):
     def broadcast(self, value: T | None) -> T:
         return cast(T, value)
 
-    def allreduce(self, values: "Array", maximum: bool = False) -> None:
-        pass
+    def allreduce(
+        self, values: "Array", maximum: bool = False, into: "Array | None" = None
+    ) -> None:
+        if into is not None:
+            into[...] = values
 
     def check(self) -> None:
         self._check()

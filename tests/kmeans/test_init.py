@@ -7,6 +7,7 @@ import streamkm
 from streamkm.core.rng import CounterRng
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.kmeans.silhouette import Silhouettes
+from streamkm.runtime.thread_pool import ThreadPool
 
 
 def start(rows, k, init, **options):
@@ -97,6 +98,6 @@ def test_silhouettes_agree_with_scikit_learn():
     rows, labels = blobs(200, 5), np.minimum(np.arange(200) // 66, 3)
     labels[-1] = 9
     np.testing.assert_allclose(
-        Silhouettes(rows.__getitem__, 200, np.arange(200)).of(labels),
+        Silhouettes(rows.__getitem__, 200, np.arange(200), ThreadPool(2)).of(labels),
         silhouette_samples(rows, labels),
     )

@@ -12,6 +12,7 @@ from runs import blobs, differences, grid_of_groups
 from sklearn.datasets import load_iris
 
 import streamkm
+from streamkm.kmeans.init.auto.schedule import EFFORTS, Schedule
 from streamkm.output.checkpoints import Checkpoints
 from streamkm.runtime.progress import Progress
 
@@ -40,6 +41,12 @@ def test_all_of_many_groups_are_found(side, seed):
 def test_wide_groups_of_very_different_sizes_are_found(width):
     rows, groups = wide_groups(20_000 // np.arange(1, 61), width, spread=3)
     assert streamkm.cluster(rows, 60).inertia == pytest.approx(loss_of(rows, groups), rel=1e-3)
+
+
+def test_there_is_room_for_the_splits_of_every_round():
+    for k in range(2, 40):
+        schedule = Schedule(EFFORTS["normal"], 1000, 2, [k], 1)
+        assert all(k + schedule.depth(k, number) < schedule.capacity for number in range(20))
 
 
 @pytest.mark.parametrize(("k", "best"), [(5, 46.446), (6, 39.04), (7, 34.298)])

@@ -110,7 +110,7 @@ def _write(
     runtime.progress.begin("drawing")
     estimate, rows, labels = None, run.centers[:0], np.empty(0, np.int32)
     if sample and run.sizes.any():
-        estimate = estimate_silhouette(run, sample, summary.radii, runtime.comm.check)
+        estimate = estimate_silhouette(run, sample, summary.radii, runtime.pool)
         rows, labels = sample.rows(estimate.scored), estimate.labels
     notice = None if sample else f"{WITHOUT_ROWS} In Python, that is data=."
     report_data = ReportData(run, summary, project(run, rows, labels), estimate, notice)

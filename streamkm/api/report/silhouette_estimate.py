@@ -3,7 +3,6 @@
 A plain sample of a few thousand rows would leave most of 10,000 clusters with one row or none.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +12,7 @@ from streamkm.api.report.sampled_rows import SampledRows
 from streamkm.api.run import Run
 from streamkm.core.arrays import Array
 from streamkm.kmeans.silhouette import Silhouettes
+from streamkm.runtime.thread_pool import ThreadPool
 
 SCORED_ROWS = 3000  # Shared out by size.
 FEW_CLUSTERS, SCORED_EACH = 100, 30  # Up to so many clusters, each gets enough for its own figure.
@@ -33,7 +33,7 @@ class SilhouetteEstimate:
 
 
 def estimate_silhouette(
-    run: Run, sample: SampledRows, radii: Array, check: Callable[[], None]
+    run: Run, sample: SampledRows, radii: Array, pool: ThreadPool
 ) -> SilhouetteEstimate:
     k, picks = len(run.sizes), sample.picks
     total = int(run.sizes.sum())
@@ -46,11 +46,10 @@ def estimate_silhouette(
 
     neighbours = np.concatenate([*_neighbours(run, sample, radii, scored)])
     for cluster in np.unique(labels).tolist():
-        check()
         others = np.setdiff1d(neighbours[labels == cluster], [cluster]).tolist()
         members = np.r_[tuple(map(picks.of, [cluster, *others]))]
         own = np.arange(counts[cluster])
-        silhouettes = Silhouettes(partial(_rows_at, sample, members), len(members), own)
+        silhouettes = Silhouettes(partial(_rows_at, sample, members), len(members), own, pool)
         scores.append(silhouettes.of(picks.labels[members]))
     values = np.concatenate(scores)
     means = np.bincount(labels, values, k) / np.where(counts, counts, np.nan)

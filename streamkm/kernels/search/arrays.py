@@ -68,6 +68,7 @@ class Sweep(NamedTuple):
     salt: int
     batches: int  # A power of two.
     live: Array  # int32: the clusters that have rows
+    renewed: Array  # int32: those of them whose lists this rank renews
     updates_halves: bool
 
 

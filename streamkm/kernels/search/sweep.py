@@ -55,8 +55,8 @@ def _run_part(
             _arrange(sample, clusters, form, sweep, buffers.counts)
     elif batch == sweep.batches:
         buffers.counts[: len(clusters.gains)] = -1
-        count = len(sweep.live)
-        for cluster in sweep.live[count * part // parts : count * (part + 1) // parts]:
+        listing = sweep.live if kind == 1 else sweep.renewed
+        for cluster in listing[len(listing) * part // parts : len(listing) * (part + 1) // parts]:
             if kind == 1:
                 sort_by_votes(clusters, cluster)
             else:

@@ -59,4 +59,5 @@ class Candidates:
         else:
             indices = stratified_indices(sample.count, among, rng)
         places = np.arange(scored) * among // scored
-        return indices, Silhouettes(lambda at: sample.rows_at(indices[at]), among, places)
+        pool = sample.blocks.runtime.pool
+        return indices, Silhouettes(lambda at: sample.rows_at(indices[at]), among, places, pool)

@@ -42,7 +42,8 @@ class SearchDriver:
         while self._done < len(self._steps):
             self._take(self._steps[self._done])
             if resumable:
-                yield InitialCenters(self._search.centers(), False, search=self._state())
+                counted = np.empty((len(self._search.partition.live()), 0))  # Only for `info`.
+                yield InitialCenters(counted, False, search=self._state())
         k, search = self._steps[-1].k, self._search
         centers = search.centers(k)
         if self._rows.count < self._data.count - self._data.incomplete and k > 1:
@@ -67,9 +68,11 @@ class SearchDriver:
         search, number = self._search, self._done
         self._done += 1
         if step.action == "score":
-            if self._candidates.add(step.k, step.number, search.partition.loss(), search.labels()):
-                snapshot = search.partition.snapshot()._replace(own_sums=None)
-                self._best[step.k] = snapshot, search.seeds
+            with search.on_all_rows(number):
+                loss = search.partition.loss()
+                if self._candidates.add(step.k, step.number, loss, search.labels()):
+                    snapshot = search.partition.snapshot()._replace(own_sums=None)
+                    self._best[step.k] = snapshot, search.seeds
         elif step.action == "choose":
             self._plan(k := self._candidates.best_k())
             search.restore(*self._best[k], share=1)

@@ -78,6 +78,7 @@ class Schedule:
     def steps(self, chosen: int | None) -> list[Step]:
         """To compare candidates, if there are several; then, once k is `chosen`, to finish it."""
         steps: list[Step] = []
+        parts = 2 * len(self.ks) * self.n_init  # The candidates share half of one fit's rounds.
         for number in range(self.n_init):
             reached, share = 1, min(FIRST_ROWS / self.sample_size, 1.0)
             steps.append(Step("start", 1, share, number))
@@ -86,26 +87,33 @@ class Schedule:
                     steps.append(step)
                     share = step.share
                 if self.compares:
-                    steps += self.swaps(k, share, parts=len(self.ks) * self.n_init * 2)
-                    steps.append(Step("score", k, share := 1, number))
+                    steps += self._early_swaps(
+                        k, share, parts, least=-(-self.effort.swaps // parts)
+                    )
+                    steps.append(Step("score", k, share := steps[-1].share, number))
                 reached = k
         if self.compares:
-            steps.append(Step("choose", 0, 1))
+            steps.append(Step("choose", 0, share := 1))
         else:
             chosen = self.ks[0]
         return [*steps, *self.swaps(chosen, share), Step("finish", chosen, 1)] if chosen else steps
 
-    def swaps(self, k: int, share: float, parts: int = 1) -> list[Step]:
+    def swaps(self, k: int, share: float) -> list[Step]:
         """Most rounds work on a part of the sample, and the last on all of it."""
-        if k == 1:
-            return [Step("grow", k, 1)]
+        least = self.effort.swaps - 1 if len(self.ks) == 1 else 0  # A sweep's winner has had some.
+        early = self._early_swaps(k, share, 1, least)
+        whole = min(int(self._allowance(k) / 4 / self._round_time(k, self.sample_size)), k) + 1
+        late = [Step("swap", k, 1, len(early) + number) for number in range(whole)]
+        return early + late if k > 1 else [Step("grow", k, 1)]
+
+    def _early_swaps(self, k: int, share: float, parts: int, least: int) -> list[Step]:
         share = self._share(3 * self.effort.early * k, share)
-        allowance = self.effort.allowance * min(k * k / 1024, 1) / parts
-        fixed, size = -(-self.effort.swaps // parts), self.sample_size
-        few = min(int(allowance / self._round_time(k, share * size)), 4 * k)
-        whole = min(int(allowance / 4 / self._round_time(k, size)), k)
-        shares = [share] * max(few, fixed - 1) + [1] * (whole + 1)
-        return [Step("swap", k, part, number) for number, part in enumerate(shares)]
+        affordable = self._allowance(k) / parts / self._round_time(k, share * self.sample_size)
+        rounds = max(min(int(affordable), 4 * k), least)
+        return [Step("swap", k, share, number) for number in range(rounds * (k > 1))]
+
+    def _allowance(self, k: int) -> float:
+        return self.effort.allowance * min(k * k / 1024, 1)
 
     def _growth(self, reached: int, k: int, share: float) -> Iterator[Step]:
         while reached < k:

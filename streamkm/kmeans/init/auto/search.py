@@ -1,6 +1,8 @@
 """The steps of the search. Each starts from the labels, the lists and the seeds alone."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -88,11 +90,22 @@ class Search:
         self.grow(step)
         self._sweep(self._schedule.effort.sweeps, until_stable=True, updates_halves=False)
 
-    def centers(self, k: int | None = None) -> Array:
+    @contextmanager
+    def on_all_rows(self, number: int) -> Iterator[None]:
+        """Within this block, the whole sample has labels."""
+        before, seeds, share = self.partition.snapshot(), self.seeds, self.sample.share
+        self.take(Step("admit", 0, 1), number)
+        yield
+        self.restore(before, seeds, share)
+
+    def admit(self, step: Step) -> None:
+        """`take` has given labels to the rows that join."""
+
+    def centers(self, k: int) -> Array:
         """If the sample has too few distinct rows for k, some repeat."""
         means = self.partition.centers()
         means = to_unit_length(means) if self.sample.form.spherical else means
-        return np.resize(means, (k or len(means), means.shape[1]))
+        return np.resize(means, (k, means.shape[1]))
 
     def labels(self) -> Array:
         """Of this rank's rows."""
