@@ -22,7 +22,12 @@ from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.launcher import launched
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
-from streamkm.storage.formats.python_objects import ArrayWithColumnNames, is_instance
+from streamkm.storage.formats.python_objects import (
+    ArrayWithColumnNames,
+    as_array,
+    is_lazy,
+    is_list_of_shards,
+)
 
 import_extra("sklearn", "sklearn")
 
@@ -192,6 +197,7 @@ class KMeans(
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """An array of numbers passes as it is. Its values are checked as they stream by."""
         if not _is_streamed(X):
+            X = as_array(X) if isinstance(X, np.ma.MaskedArray) else X
             return validation.validate_data(self, X, reset=reset, ensure_all_finite=False)
         if reset:
             self.__dict__.pop("feature_names_in_", None)
@@ -234,8 +240,7 @@ class _SklearnProgress(Progress):
 
 def _is_streamed(X: Any) -> bool:
     first = X[0] if isinstance(X, list | tuple) and X else X
-    stored = is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
-    return stored or isinstance(first, str | os.PathLike)
+    return is_lazy(X) or is_list_of_shards(X) or isinstance(first, str | os.PathLike)
 
 
 def _float_type(X: Any) -> type:

@@ -1,5 +1,9 @@
 """Writing containers and opening input, for tests of storage."""
 
+import atexit
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
 from streamkm.core.read_options import ReadOptions
@@ -10,11 +14,14 @@ from streamkm.storage.container.array_spec import ArraySpec
 from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.open_input import open_input
 
+SPOOL = tempfile.TemporaryDirectory()
+atexit.register(SPOOL.cleanup)
+
 
 def opened(data, io="auto", **reading):
-    """The table of binary data, which needs neither a spool nor its runtime later."""
+    """A table needs its runtime only while it is opened."""
     with start_runtime(Resources(io=io, threads=1)) as runtime:
-        return open_input(data, ReadOptions(**reading), runtime, None)
+        return open_input(data, ReadOptions(**reading), runtime, lambda: Path(SPOOL.name))
 
 
 def everything(table):
@@ -35,4 +42,16 @@ def write_container(path, arrays, chunk_rows, compress=False, small=None, **attr
     for name, values in arrays.items():
         writer.put(name, 0, values)
     writer.finish(small or {}, {"kind": "store", **attributes})
+    return path
+
+
+def write_geotiff(path, bands, west=500_000, **options):
+    import rasterio
+
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 4_000_000)}
+    count, height, width = bands.shape
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, dtype=bands.dtype, **place | options
+    ) as file:
+        file.write(bands)
     return path

@@ -18,7 +18,7 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import Resources
 from streamkm.runtime.context import Runtime, start_runtime
-from streamkm.storage.formats.text.text_table import open_text
+from streamkm.storage.open_file import Opener
 
 WORDS = ["oak", "Zoë", "New York", "a,b", 'say "hi"', "x;y", "it's", "#7b", "東京", "Plot 7"]
 SPLINTERS = [*(bytes([byte]) for byte in b'"#%,;:|\t\n\r -.eD0x?\0\xff'), b"NA", b"\n\n", b'","']
@@ -71,7 +71,7 @@ def read(data: bytes, piece_bytes: int, runtime: Runtime, folder: Path) -> tuple
     """The rows and the ids, from pieces of the given size."""
     (path := folder / "table").write_bytes(data)
     with patch.object(runtime.memory, "text_bytes", piece_bytes):
-        table = open_text(path, ReadOptions(), runtime, lambda: folder)
+        table = Opener(runtime, lambda: folder).file(path, ReadOptions())
     count = table.shape[0]
     return table.read(0, count), [
         name for ids in table.read_ids(0, count) for name in ids

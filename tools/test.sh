@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 [ -x .venv/bin/python ] || python3 -m venv .venv
 if ! cmp -s pyproject.toml .venv/installed.toml; then
     .venv/bin/python -m pip install --quiet 'pip>=25.1'
-    .venv/bin/python -m pip install --quiet --editable '.[mpich,sklearn,report]' --group dev
+    .venv/bin/python -m pip install --quiet --editable '.[mpich,sklearn,report,rasterio,delta]' --group dev
     cp pyproject.toml .venv/installed.toml
 fi
 # Compile once here, and not in every process that the tests start at the same time.

@@ -125,6 +125,7 @@ def _describe_run(run: Run) -> Description:
         "arrays": sorted(run.output.names),
         "column_names": found.column_names or [],
         "source": [os.path.relpath(path) for path in run.sources()],
+        "read_as": found.facts,
     }
 
 

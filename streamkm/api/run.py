@@ -85,6 +85,16 @@ class Run:
         return self.output.shape("labels")[0]
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """For a raster or cube, that of the axes that count the rows; otherwise (n,)."""
+        return tuple(grid["shape"]) if (grid := self.attributes.grid) else (self.count,)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What was used of the input, and what was left out."""
+        return self.attributes.facts
+
+    @property
     def model(self) -> Model:
         return Model(self.centers, self.normalization, self.attributes, self.history, self.path)
 

@@ -99,7 +99,9 @@ _force = click.option("--force", is_flag=True, help="Replace the output if it ex
 
 @commands.command(cls=GroupedHelp)
 @click.argument("run", type=PATH)
-@options.output("The file to write: NAME.txt, NAME.npy, NAME.csv or NAME.parquet.")
+@options.output(
+    "The file to write: .txt, .npy, .csv or .parquet; for a raster, .nc, .zarr or .tif."
+)
 @click.option("--by-cluster", is_flag=True, help="Order the rows by cluster, nearest first.")
 @click.option("--centers", is_flag=True, help="Write the centers, in the input's units.")
 @flags_of(Resources, without="io")

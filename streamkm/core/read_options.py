@@ -23,11 +23,19 @@ class ReadOptions(OptionGroup):
         "Columns to use: names, numbers from 1, or ranges, as in age,3,5-9.  [default: numeric]",
         metavar="LIST",
     )
+    exclude: str | int | Sequence[str | int] | None = option(
+        None, "Columns to leave out, in the same form.", metavar="LIST"
+    )
     id_column: str | int | None = option(
         None, "The column that names the rows: a name, or a number from 1.", metavar="COLUMN"
     )
     dataset: str | None = option(
-        None, "The array in a Zarr or HDF5 file, or the list column in Parquet.", metavar="NAME"
+        None, "The array, the column of vectors, or several arrays as bands.", metavar="NAME,..."
+    )
+    features: str | int | Sequence[str | int] | None = option(
+        None,
+        "The axes of an array that make one row: names, numbers from 0, or none.  [default: band]",
+        metavar="AXIS,...",
     )
     encoding: str | None = option(None, "Text encoding, such as cp1252.", metavar="NAME")
     separator: str | None = option(
@@ -43,20 +51,37 @@ class ReadOptions(OptionGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("columns", "id_column"):  # Ranges and NumPy's types would not go into JSON.
+        for name in ("columns", "exclude", "id_column", "features"):  # As JSON can hold them.
             choice = getattr(self, name)
             if isinstance(choice, Integral):
                 object.__setattr__(self, name, int(choice))
             elif choice is not None and not isinstance(choice, str):
-                object.__setattr__(self, name, tuple(_items(choice)))
+                object.__setattr__(self, name, tuple(listed_items(choice)))
 
     def choice_among(self, width: int, names: Sequence[str] | None) -> Choice | None:
         """Which of an input's columns to use; None leaves it to their types."""
         return self.columns
 
+    def excluded_among(self, width: int, names: Sequence[str] | None) -> set[int]:
+        if self.exclude is None or not listed_items(self.exclude):
+            return set()
+        return set(pick_columns(self.exclude, width, names))
+
+    def picked_among(self, width: int, names: Sequence[str] | None) -> list[int]:
+        """The columns to use, where all are numbers."""
+        choice, excluded = self.choice_among(width, names), self.excluded_among(width, names)
+        chosen = range(width) if choice is None else pick_columns(choice, width, names)
+        if not (picked := [at for at in chosen if at not in excluded]) and width:
+            raise StreamkmError("--exclude leaves no column.")
+        return picked
+
+    def fallback(self, name: str) -> Any:
+        """What to go by where the input alone is unclear, and the user has not said."""
+        return None
+
     def lists_by_name(self, names: Sequence[str]) -> bool:
         """Whether the user asked for just these columns, by their names."""
-        return self.columns is not None and [*names] in ([self.columns], _items(self.columns))
+        return self.columns is not None and [*names] in ([self.columns], listed_items(self.columns))
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON."""
@@ -67,6 +92,14 @@ class ReadOptions(OptionGroup):
         }
 
 
+@dataclass(frozen=True)
+class WeightOptions(ReadOptions):
+    """Each number is one row's, whatever the array's shape."""
+
+    def fallback(self, name: str) -> Any:
+        return () if name == "features" else None
+
+
 def pick_columns(choice: Choice, width: int, names: Sequence[str] | None = None) -> list[int]:
     """The chosen columns' positions from 0, in the order given. People count them from 1.
 
@@ -74,7 +107,7 @@ def pick_columns(choice: Choice, width: int, names: Sequence[str] | None = None)
     means those columns, even if the names are numbers.
     """
     known = {name: at for at, name in reversed(list(enumerate(names or ())))}
-    items = [choice] if isinstance(choice, str) and choice in known else _items(choice)
+    items = [choice] if isinstance(choice, str) and choice in known else listed_items(choice)
     if all(item in known for item in items):
         picked = [known[str(item)] for item in items]
     else:
@@ -94,7 +127,7 @@ def pick_id_column(choice: Choice, width: int, names: Sequence[str] | None = Non
     return first
 
 
-def _items(choice: Any) -> list[str | int]:
+def listed_items(choice: Any) -> list[str | int]:
     if isinstance(choice, str):
         return [item.strip() for item in choice.split(",") if item.strip()]
     items = choice if isinstance(choice, Iterable) else [choice]

@@ -1,7 +1,8 @@
 """Matching the columns of an input to those of a run, or of the rows that centers are for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted, listed
@@ -17,7 +18,21 @@ class ColumnMatchingOptions(ReadOptions):
 
     width: int = option(0, "How many columns are wanted.")
     names: tuple[str, ...] = option((), "Their names, if they have any.")
-    numbers: Choice | None = option(None, "If not, how they were chosen among others.")
+    fitted: Mapping[str, Any] | None = option(None, "How a run's own rows were read.")
+
+    @property
+    def numbers(self) -> Choice | None:
+        """How columns without names were chosen among others."""
+        return None if self.names else self.fallback("columns")
+
+    def fallback(self, name: str) -> Any:
+        return self.width if name == "width" else (self.fitted or {}).get(name)
+
+    def excluded_among(self, width: int, names: Sequence[str] | None) -> set[int]:
+        is_unsaid = self.columns is None and self.exclude is None
+        if is_unsaid and not (names or self.names) and width > self.width:
+            return ReadOptions(exclude=self.fallback("exclude")).excluded_among(width, None)
+        return super().excluded_among(width, names)
 
     def choice_among(self, width: int, names: Sequence[str] | None) -> Choice | None:
         if self.columns is not None:
@@ -60,8 +75,8 @@ def to_match(
 def read_options_for(model: Model, options: ReadOptions) -> ReadOptions:
     """The user's way to read rows, which picks the run's columns unless it names others."""
     matching = to_match(options, model.centers.shape[1], model.attributes.column_names)
-    numbers = None if matching.names else model.attributes.reading.get("columns")
-    return replace(matching, numbers=numbers)
+    fitted = model.attributes.reading | {"first_index": model.attributes.first_index}
+    return replace(matching, fitted=fitted)
 
 
 def check_columns(model: Model, table: Table, options: ReadOptions) -> None:

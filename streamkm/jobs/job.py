@@ -63,7 +63,7 @@ class Job:
         return {"input": table.identity(), "content": first}
 
     def open_rows(self, data: Any, read_options: ReadOptions) -> Table:
-        """The main input, with a word on what is left out of it."""
+        """The main input, with a word on what is used and what is left out."""
         table = self.open(data, read_options)
         for notice in notices(table.facts):
             self.runtime.progress.say(notice)
@@ -104,6 +104,8 @@ class Job:
         """The fields of `ContainerAttributes`, which say what an output was made from."""
         names = list(table.column_names) if table.column_names else None
         found: dict[str, Any] = {"column_names": names, "reading": read_options.given()}
+        found |= {"facts": dict(table.facts), "first_index": table.first_index}
+        found["grid"] = table.grid and vars(table.grid)
         if self.target.output:
             found |= {"recipe": fingerprint(), "source": self.paths_of(data)}
         return found

@@ -68,7 +68,6 @@ class StoreConverter:
             **provenance,
             survey=asdict(self._collector.finish(runtime.comm)),
             missing_cells=sum(runtime.comm.allgather(sum(self._missing))),
-            facts=dict(table.facts),
         )
         writer.finish({}, attributes.to_json())
 

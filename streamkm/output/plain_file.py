@@ -20,13 +20,15 @@ def is_stream(output: Path) -> bool:
     return output == STDOUT or is_descriptor or output.is_fifo() or output.is_char_device()
 
 
-def prepare_output(output: Path, inputs: Sequence[Path], force: bool) -> None:
+def prepare_output(
+    output: Path, inputs: Sequence[Path], force: bool, is_own_folder: bool = False
+) -> None:
     """Refuse an output that would cost the user a file, and create its folder."""
     check_local(output)
     if is_stream(output):
         return
     check_no_overlap(output, inputs)
-    if output.exists() and not output.is_file():
+    if output.exists() and not (output.is_file() or is_own_folder):
         raise StreamkmError(f"{output} is not an ordinary file. Choose another output.")
     if os.path.lexists(output) and not force:
         raise StreamkmError(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.storage.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,16 @@ class Table(ABC):
     name: str  # For messages.
     shape: tuple[int, int]
     dtype: np.dtype[Any]  # One of ROW_TYPES.
-    segment_starts: Sequence[
-        int
-    ] = ()  # The rows at which a segment starts: what is best read at once, ascending.
+    segment_starts: Sequence[int] = ()  # Ascending. A segment is what is best read at once.
     decoded = False  # True if any read costs whole segments, which are decompressed or parsed.
     resident = False  # True for an array that is in the caller's memory already.
     text = False  # True if reading is parsing: too slow to repeat on every pass.
     read_bytes = 0  # The memory that a thread needs to decode a segment.
     id_width = 0  # The bytes of the longest id; 0 if rows have no names.
     column_names: Sequence[str] | None = None
+    has_header = False  # True for a table whose named columns may hold other things than data.
+    grid: Grid | None = None  # If the rows are the cells of a raster or cube.
+    first_index: int | None = None  # The index of libsvm's first column.
     statistics: DataStatistics | None = None  # Recorded by `convert`.
     facts: Mapping[str, str] = {}  # What was understood of the format, for people.
 
@@ -62,6 +64,10 @@ class Table(ABC):
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         """The rows' names in UTF-8, in batches of fixed-width bytes. Needs an `id_width`."""
         raise NotImplementedError(f"{self.name} has no ids")
+
+    def head(self, count: int) -> Array:
+        """The first rows, at less than the cost of a segment where that is possible."""
+        return self.read(0, count)
 
     def take(self, indices: Array) -> Array:
         """The rows at ascending `indices`, which lie in one segment."""

@@ -84,7 +84,7 @@ def test_further_centers_get_columns(run, tmp_path):
 def test_no_id_or_name_becomes_a_formula(tmp_path):
     risky = ["=1+1", "+a", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "'=1"]
     plain = ["-12", "a=b", "it's", 'a "b", c', "two\nlines", "007", "日本", ""]
-    frame = pd.DataFrame({"=x": np.arange(16.0), "y": 1.0}, index=risky + plain)
+    frame = pd.DataFrame({"=x": np.arange(16.0) ** 2, "y": 1.0}, index=risky + plain)
     named, listener = streamkm.cluster(frame, 2), Listener()
 
     def cells(path):

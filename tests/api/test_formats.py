@@ -78,5 +78,5 @@ def test_a_frame_may_hold_vectors():
     run, wanted = (streamkm.cluster(data, 4, missing="skip") for data in (frame, rows))
     assert (differences(run, wanted), run.ids[7]) == ([], "d7")
     frame.at[9, "vector"] = rows[9, :2]
-    with pytest.raises(streamkm.StreamkmError, match="Row 9 .* has 2 numbers"):
+    with pytest.raises(streamkm.StreamkmError, match="row 10: .* has 2 numbers"):
         streamkm.cluster(frame, 4, missing="skip")

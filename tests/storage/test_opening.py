@@ -84,10 +84,10 @@ def test_a_frame_gives_numeric_columns_and_ids():
     frame = pd.DataFrame({"town": ["Malmö", "Ås"], "x": [1, 2], "y": pd.array([3, None], "Int64")})
     table = opened(frame)
     np.testing.assert_array_equal(everything(table), [[1, 3], [2, np.nan]])
-    assert table.column_names == ["x", "y"]
+    assert table.column_names == ("x", "y")
     assert ids_in(table, 0, 2).tolist() == ["Malmö".encode(), "Ås".encode()]
     assert ids_in(opened(frame.set_axis([7, 5])), 0, 2).tolist() == [b"7", b"5"]
-    assert opened(frame, id_column="x").column_names == ["y"]
+    assert opened(frame, id_column="x").column_names == ("y",)
     assert not opened(frame[["x"]]).id_width
     refused(frame, "'town' of the data frame is text, not numbers", columns="town,x")
 
@@ -98,7 +98,7 @@ def test_a_frame_gives_numeric_columns_and_ids():
         ([], "nothing in the array"),
         (np.empty((4, 0)), "4 rows of 0 columns"),
         ([[1, 2], [3]], "one width"),
-        (np.ones((2, 2, 2)), "3 dimensions"),
+        (np.ones((2, 2, 2)), r"0 \(2\), 1 \(2\), 2 \(2\).*`features`"),
         (np.ones((2, 2), complex), "complex128"),
         (np.zeros((1, 1_000_001), "u1"), "1,000,001 columns"),
         (scipy.sparse.eye(3).tocsr(), "sparse"),
@@ -204,11 +204,13 @@ def test_choosing_among_arrays(name):
     sparse = {f"X/{part}": np.arange(3) for part in ("data", "indices", "indptr")}
     refused(write_group(name, sparse), "X in .* is a sparse matrix")
     one = {**sparse, "obs/age": np.arange(20), "obsm/X_pca": ROWS}
+    refused(write_group(name, one), r"`dataset`: X \(sparse\), obsm/X_pca \(20 × 3\)")
+    one = {"age": np.arange(20), "obsm/X_pca": ROWS}
     assert opened(write_group(name, one)).facts["dataset"] == "obsm/X_pca"
     write_group(name, {**one, "cube": np.ones((2, 3, 4))})
     refused(name, r"`dataset`: cube \(2 × 3 × 4\), obsm/X_pca \(20 × 3\)")
     refused(name, "no array 'umap'.*X_pca", dataset="umap")
-    refused(name, "3 dimensions", dataset="cube")
+    refused(name, "`features`", dataset="cube")
     assert np.array_equal(everything(opened(name, dataset="/obsm/X_pca")), ROWS)
 
 
@@ -229,7 +231,7 @@ def test_zarr_fill_values_are_data_unless_xarray_wrote_them():
 
     assert sparse_ones("a.zarr", fill_value=-9, compressors=None).tolist() == [1, -9]
     assert sparse_ones("b.zarr", fill_value=-9).tolist() == [1, -9]
-    dimensions = {"_ARRAY_DIMENSIONS": ["y", "x"]}
+    dimensions = {"_ARRAY_DIMENSIONS": ["sample", "x"]}
     assert np.isnan(sparse_ones("c.zarr", fill_value=-9, zarr_format=2, attributes=dimensions)[1])
     packed = {"_FillValue": base64.b64encode(struct.pack("<d", -9)).decode()}
     assert np.isnan(sparse_ones("d.zarr", fill_value=-9, attributes=packed)[1])
@@ -315,7 +317,9 @@ def test_shards_join_their_ids_and_agree_on_names():
     both = [shard("a.zarr", ["a", "b"], "xyz"), shard("b.h5", ["long", "d"], "xyz")]
     assert ids_in(opened(both), 1, 3).tolist() == [b"b", b"long"]
     both[1] = shard("c.h5", ["c", "d"], "xzy")
-    refused(both, "c.h5 has the column 'z' where a.zarr has 'y'")
+    assert np.array_equal(everything(opened(both)), [*ROWS[:2], *ROWS[:2, [0, 2, 1]]])
+    both[1] = shard("d.h5", ["c", "d"], "wzy")
+    refused(both, "one of a.zarr and d.h5 has numbers in 'w', 'x'")
     assert opened(both, columns="y,z").column_names == ["y", "z"]
 
 

@@ -16,8 +16,8 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import Resources
 from streamkm.runtime.context import start_runtime
-from streamkm.storage.formats.parquet import row_groups
-from streamkm.storage.formats.parquet.parquet_table import open_parquet
+from streamkm.storage.formats.arrow import parquet
+from streamkm.storage.formats.arrow.parquet import open_parquet
 
 ROWS = np.random.default_rng(0).uniform(0, 100, (50, 3))
 NAN = np.nan
@@ -135,15 +135,15 @@ def test_an_empty_shard_has_no_rows(path):
 
 
 def test_a_huge_row_group_is_read_in_parts(path, monkeypatch):
-    monkeypatch.setattr(row_groups, "PART_BYTES", 240)
+    monkeypatch.setattr(parquet, "PART_BYTES", 240)
     rows = np.arange(1500.0).reshape(500, 3)
     table = written(path, {"id": range(500), "v": list(rows)}, group=255, whole_bytes=1000)
     spans = list(table.segments(range(500), 500))
     assert max(map(len, spans)) == 10
 
-    passes, batches = [], row_groups.RowGroups.batches
+    passes, batches = [], parquet.RowGroups.batches
     monkeypatch.setattr(
-        row_groups.RowGroups, "batches", lambda *given: passes.append(1) or batches(*given)
+        parquet.RowGroups, "batches", lambda *given: passes.append(1) or batches(*given)
     )
     for span in spans:
         assert_array_equal(table.read(span.start, span.stop), rows[span])
@@ -164,8 +164,8 @@ def test_reading_does_not_import_pandas(path):
     written(path, {"id": ["a", "b"], "x": [1.0, None], "y": [1, 2]})
     source = """
 import sys, pathlib
-from streamkm.storage.formats.parquet.parquet_table import ParquetTable, ReadOptions
-table = ParquetTable(pathlib.Path(sys.argv[1]), ReadOptions(), 1 << 26)
+from streamkm.storage.formats.arrow.parquet import ReadOptions, RowGroups, open_batches
+table = open_batches(RowGroups(pathlib.Path(sys.argv[1]), 1 << 26), ReadOptions())
 table.read(0, 2), [*table.read_ids(0, 2)]
 print("pandas" in sys.modules)"""
     assert script(source, path).stdout == "False\n"

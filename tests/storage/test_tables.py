@@ -1,19 +1,32 @@
-"""What every binary format must do as a Table."""
+"""What every format must do as a Table."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
+import dask.array
+import dask.dataframe
+import deltalake
 import h5py
 import numpy as np
 import pandas as pd
+import polars
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import xarray
 import zarr
+from ml_dtypes import bfloat16
 from numcodecs import Blosc, Delta
-from stores import everything, opened, write_container
+from pyarrow.feather import write_feather
+from runs import differences
+from safetensors.numpy import save_file
+from stores import everything, opened, write_container, write_geotiff
 from zarr.codecs import BytesCodec, GzipCodec, TransposeCodec
 
+import streamkm
 from streamkm.core.arrays import ROW_TYPES
 
 N, D, CHUNK = 5000, 40, 2048  # Chunks large enough to be mapped, and the last one short.
@@ -84,7 +97,105 @@ def mixed_shards(folder):
     return [folder / "a.npy", write_container(folder / "b.h5", {"rows": ROWS[3000:]}, 900, True)]
 
 
+NAMES = [f"x{at}" for at in range(D)]
+COLUMNS = pa.table(list(ROWS.T), NAMES)
+VECTORS = pa.table({"id": [f"r{at}" for at in range(N)], "vector": list(ROWS)})
+CUBE = ROWS.T.reshape(D, 50, 100)
+SCENE = xarray.DataArray(CUBE, dims=("band", "y", "x"), name="scene")
+
+
+def saved(name, save):
+    def write(folder):
+        save(folder / name)
+        return folder / name
+
+    return write
+
+
+def ipc(new, table, rows, **options):
+    def save(path):
+        with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+            writer.write_table(table, rows)
+
+    return saved("rows.arrow", save)
+
+
+def band_files(folder):
+    for band in range(D):
+        write_geotiff(folder / f"B{band}.tif", CUBE[band : band + 1])
+    return folder
+
+
+def reordered_shards(folder):
+    pq.write_table(COLUMNS[:3000], folder / "0.parquet")
+    COLUMNS[3000:].select(NAMES[::-1]).to_pandas().to_csv(folder / "1.csv", index=False)
+    return folder
+
+
+READING = {
+    "raw": {"raw_type": ">f8", "raw_width": D},
+    "npy bands first": {"features": 0},
+    "npy bands between": {"features": "1"},
+    "npy images": {"features": (1, 2)},
+    "npy cube by columns": {"features": -1},
+    "netCDF variables": {"dataset": ",".join(NAMES)},
+}
 FORMATS = {
+    "text": saved("rows.txt", lambda path: np.savetxt(path, ROWS)),
+    "csv": saved("rows.csv", lambda path: COLUMNS.to_pandas().to_csv(path)),
+    "csv vectors": saved("rows.csv", pd.DataFrame({"n": 1, "v": map(str, ROWS.tolist())}).to_csv),
+    "json lines": saved("rows.jsonl", polars.from_arrow(VECTORS).write_ndjson),
+    "parquet": saved("rows.parquet", lambda path: pq.write_table(COLUMNS, path, CHUNK)),
+    "parquet vectors": saved("rows.parquet", polars.from_arrow(VECTORS).write_parquet),
+    "arrow file": ipc(pa.ipc.new_file, COLUMNS, 700),
+    "arrow stream": ipc(pa.ipc.new_stream, VECTORS, 1000),
+    "arrow stream compressed": ipc(pa.ipc.new_stream, VECTORS, CHUNK, compression="zstd"),
+    "feather": saved("rows.feather", lambda path: write_feather(VECTORS, path, chunksize=CHUNK)),
+    "polars file": saved("rows.ipc", polars.from_arrow(VECTORS).write_ipc),
+    "delta": saved("table", lambda path: deltalake.write_deltalake(path, VECTORS)),
+    "arrow table": lambda _: pa.concat_tables([VECTORS[:9], VECTORS[9:]]),
+    "polars": lambda _: polars.from_arrow(COLUMNS),
+    "polars lazy": lambda _: polars.from_arrow(VECTORS).lazy(),
+    "frame of vectors": lambda _: VECTORS.to_pandas(),
+    "series of vectors": lambda _: VECTORS.to_pandas()["vector"],
+    "dask frame": lambda _: dask.dataframe.from_pandas(COLUMNS.to_pandas(), 3),
+    "dask array": lambda _: dask.array.from_array(ROWS, (CHUNK, 16)),
+    "list of arrays": lambda _: np.split(ROWS, [1, 3000]),
+    "bfloat16": lambda _: ROWS.astype(bfloat16),
+    "npz": saved("rows.npz", lambda path: np.savez(path, ids=np.arange(N), rows=ROWS)),
+    "npz compressed": saved("rows.npz", lambda path: np.savez_compressed(path, ROWS.copy("F"))),
+    "safetensors": saved("rows.safetensors", partial(save_file, {"e": ROWS.astype(bfloat16)})),
+    "npy bands first": saved("rows.npy", lambda path: np.save(path, CUBE.copy())),
+    "npy bands between": saved("rows.npy", lambda path: np.save(path, CUBE.swapaxes(0, 1).copy())),
+    "npy images": saved("rows.npy", lambda path: np.save(path, ROWS.reshape(N, 5, 8))),
+    "npy cube by columns": saved(
+        "rows.npy", lambda path: np.save(path, ROWS.reshape(50, 100, D).copy("F"))
+    ),
+    "netCDF": saved("scene.nc", SCENE.to_netcdf),
+    "netCDF tiles": saved(
+        "scene.nc",
+        partial(SCENE.to_netcdf, encoding={"scene": {"zlib": True, "chunksizes": (7, 32, 64)}}),
+    ),
+    "netCDF variables": saved(
+        "scene.nc", SCENE.assign_coords(band=NAMES).to_dataset("band").to_netcdf
+    ),
+    "zarr cube": saved(
+        "scene.zarr", partial(SCENE.chunk(band=16, y=9).to_zarr, consolidated=False)
+    ),
+    "xarray": lambda _: SCENE.transpose("y", "band", "x"),
+    "xarray on dask": lambda _: SCENE.chunk(y=20),
+    "xarray variables": lambda _: SCENE.assign_coords(band=NAMES).to_dataset("band"),
+    "geotiff": saved("scene.tif", lambda path: write_geotiff(path, CUBE.astype("u2"))),
+    "geotiff tiles": saved(
+        "scene.tif",
+        lambda path: write_geotiff(
+            path, CUBE, tiled=True, blockxsize=32, blockysize=16, compress="lzw"
+        ),
+    ),
+    "geotiff bands": band_files,
+    "hdf5 unlimited": in_hdf5(chunks=(CHUNK, 64), maxshape=(None, None)),
+    "hdf5 unlimited gzip": in_hdf5(chunks=(CHUNK, 64), maxshape=(N, None), compression=1),
+    "reordered shards": reordered_shards,
     "array": lambda _: ROWS,
     "array by columns": lambda _: np.asfortranarray(ROWS, "int64"),
     "memmap": lambda folder: np.load(npy("f4")(folder), mmap_mode="r"),
@@ -137,8 +248,21 @@ FORMATS = {
 def reopen(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     data = FORMATS[request.param](folder)
-    reading = {"raw_type": ">f8", "raw_width": D} if request.param == "raw" else {}
-    return lambda **options: opened(data, **reading, **options)
+    reading = READING.get(request.param, {})
+
+    def open_table(**options):
+        if "columns" in options and "vectors" in (facts := opened(data, **reading).facts):
+            options["dataset"] = facts["vectors"].strip("'")
+        return opened(data, **reading | options)
+
+    open_table.cluster = partial(streamkm.cluster, data, **reading)
+    return open_table
+
+
+def test_the_same_values_give_the_same_bytes(reopen):
+    assert (
+        differences(reopen.cluster(7, effort="low"), streamkm.cluster(ROWS, 7, effort="low")) == []
+    )
 
 
 @pytest.mark.parametrize("io", ["mmap", "read"])
@@ -182,8 +306,8 @@ def test_open_files_stay_few_and_rows_keep_none(reopen):
 def test_columns_are_chosen_and_change_the_identity(reopen, tmp_path_factory):
     identities = [reopen().identity()]
     for choice, picked in [("3-5", [2, 3, 4]), ("9,1,2", [8, 0, 1])]:
-        if reopen().column_names:
-            choice = [at + 1 for at in picked]  # Text would be taken for the names 0, 1, ...
+        if names := reopen().column_names:
+            choice = [names[at] for at in picked]
         table = reopen(columns=choice)
         assert table.shape == (N, 3)
         assert np.array_equal(everything(table), ROWS[:, picked])

@@ -185,9 +185,9 @@ def test_numbers_are_correctly_rounded(read):
         ("1 2 3\n4,5,6\n7,8,9\n1,1,1\n", "line 1"),
         ("x,y,z\n1.5\n4,5,6\n7,8,9\n", "line 2"),
         ("a 1 2 3\n# 1 2 x\nb 4 5 6\n", "line 2, column 4"),
-        ("[1, 2, 3]\n[4, 5, 6]\n", r"line 1, column 1: '\[1'"),
+        ("0,[1, 2, 3]\n9,[4, 5, 6]\n", r"line 1, column 2: '\[1'"),
         ("1,5;2,5\n1.500;2,5\n", "line 2, column 1: .*--decimal"),
-        ("1 2\n3 4\0\0\n", "line 2, column 2"),
+        ("1 2\n" * 200 + "3 4\0\0\n", "line 201, column 2"),
         ("5 2\na 1 2\nb 3 4\n", "line 1: .* states 5 rows, but 2 follow"),
         ("1 1:2 2:3\n1 1:2 3\n1 1:2\n", "line 2, column 3: '3' is not index:value"),
         ("1 1:2 1:3\n", "line 1, column 3: '1:3' repeats"),
@@ -196,7 +196,7 @@ def test_numbers_are_correctly_rounded(read):
         ("x\n1,5\n2,25\n", "one number or two.*--decimal comma"),
         ("0,1\n0.5,1.5\n", "line 1: .* a row or the columns' names.*--header"),
         ("a b\nc d\n", "no numbers"),
-        ("\0" * 1000, "no numbers"),
+        ("\0" * 1000, "not look like text"),
         ("", "no rows"),
         ("# nothing\n\n", "nothing in"),
         ("x,y\n", "nothing in"),
@@ -254,6 +254,7 @@ def test_what_was_understood_is_told(read):
         "decimal mark": "comma",
         "title": "'Sales'",
         "header": "'id;kind;x;'",
+        "using": "1 column ('x')",
         "ids": "'id'",
         "set aside": "'kind' (text)",
         "passed over": "1 empty or comment lines among the rows",
@@ -324,12 +325,12 @@ import sys, pathlib, numpy as np
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import Resources
 from streamkm.runtime.context import start_runtime
-from streamkm.storage.formats.text.text_table import open_text
+from streamkm.storage.open_file import Opener
 
 folder, *sources = map(pathlib.Path, sys.argv[1:])
 with start_runtime(Resources(memory="6M")) as runtime:
     for source in sources:
-        table = open_text(source, ReadOptions(), runtime, lambda: folder)
+        table = Opener(runtime, lambda: folder).file(source, ReadOptions())
         count = table.shape[0]
         saved = folder / f"{source.name}.{runtime.comm.rank}.npz"
         ids = np.concatenate([*table.read_ids(0, count)])

@@ -18,18 +18,14 @@ import pyarrow.parquet as pq
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import Resources
 from streamkm.runtime.context import Runtime, start_runtime
-from streamkm.storage.formats.parquet.parquet_table import ParquetTable
-from streamkm.storage.formats.text.text_table import open_text
+from streamkm.storage.open_file import Opener
 
 Reader = Callable[[Path], object]
 
 
 def ours(path: Path, runtime: Runtime) -> None:
     """Everything: the dialect, the count of the rows, the rows and their ids."""
-    if path.suffix == ".parquet":
-        table = ParquetTable(path, ReadOptions(), 1 << 26)
-    else:
-        table = open_text(path, ReadOptions(), runtime, lambda: path.parent)
+    table = Opener(runtime, lambda: path.parent).file(path, ReadOptions())
     for span in table.segments(range(table.shape[0]), table.shape[0]):
         table.read(span.start, span.stop)
         if table.id_width:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.settings import Settings
 from streamkm.data.dataset import Dataset
@@ -19,7 +20,7 @@ USUAL_ITERATIONS = 20
 class CheckpointedFit:
     """Every rank follows the checkpoints; the first one writes them."""
 
-    def __init__(self, job: Job, earlier: OutputArrays | None) -> None:
+    def __init__(self, job: Job, earlier: OutputArrays | None, width: int) -> None:
         """`earlier` is a finished run to go on from, unless a checkpoint has come farther."""
         self._job, folder = job, job.target.folder
         self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
@@ -27,6 +28,11 @@ class CheckpointedFit:
         if earlier and not self.latest:
             centers, history = earlier.read("centers"), earlier.read("history")
             self.latest = Checkpoint.restore(centers, history, earlier.attributes)
+        if self.latest and (saved := self.latest.state.centers.shape[1]) not in (0, width):
+            raise StreamkmError(
+                f"The saved centers have {saved:,} columns, and this version takes {width:,} from "
+                "the input. Pass `--force` to start over."
+            )
         self._saved = self.latest
         self.resumed_from = self.latest.state.iteration if self.latest else None
         if self.latest and self.latest.started:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.api.cluster.checkpointed_fit import CheckpointedFit
+from streamkm.api.cluster.dominant_column import dominant_column
 from streamkm.api.cluster.inputs import (
     ClusterInputs,
     convert_large_text,
@@ -20,6 +21,7 @@ from streamkm.api.cluster.inputs import (
 )
 from streamkm.api.run import Run
 from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import with_flags
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import DeviceOptions, OutputOptions, PredictOptions, Resources, Settings
@@ -89,8 +91,11 @@ def run_clustering(
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
         inputs = replace(inputs, table=convert_large_text(job, inputs.table))
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
+        if advice := dominant_column(dataset, inputs.table.column_names):
+            job.runtime.progress.say(job.runtime.progress.spell_options(advice))
+            provenance["facts"]["advice"] = with_flags(advice)
         clock.append(time.perf_counter())
-        fitting = CheckpointedFit(job, earlier)
+        fitting = CheckpointedFit(job, earlier, width)
         if inputs.centers is None or fitting.latest:
             with job.runtime.memory.borrowing(init_bytes):
                 start = fitting.start(dataset, ks, settings)

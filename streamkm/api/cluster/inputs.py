@@ -8,7 +8,7 @@ import numpy as np
 from streamkm.api.cluster.given_centers import GivenCenters, open_centers
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
-from streamkm.core.read_options import ReadOptions
+from streamkm.core.read_options import ReadOptions, WeightOptions
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import INITIALIZERS, PSC_INITIALIZER, Settings, StoreOptions
 from streamkm.data.blocks import BlockReader
@@ -50,7 +50,12 @@ def open_inputs(
             else f"{table.name} has only {counted(count, 'row')}"
         )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
-    weights = None if settings.weights is None else job.open(settings.weights)
+    reading = WeightOptions(features=() if table.grid else None)
+    weights = None if settings.weights is None else job.open(settings.weights, reading)
+    if table.grid and weights and weights.grid and weights.grid.shape != table.grid.shape:
+        raise StreamkmError(
+            f"The weights have the shape {weights.grid.shape}, and the cells {table.grid.shape}."
+        )
     centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
     return ClusterInputs(table, weights, centers)
 

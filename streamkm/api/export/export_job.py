@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.api.export.center_files import write_centers
+from streamkm.api.export.grid_files import is_exported, write_grid
 from streamkm.api.export.label_records import write_records
 from streamkm.api.run import Run, load
 from streamkm.core.arrays import Array
@@ -20,6 +21,7 @@ from streamkm.runtime.progress import Progress
 from streamkm.runtime.signals import raise_if_signalled
 
 BARE, WITH_COLUMNS = (".txt", ".npy"), (".csv", ".parquet")
+SHAPED = (".nc", ".zarr", ".tif", ".tiff")
 LABELS_AT_ONCE = 1 << 18
 
 
@@ -37,7 +39,8 @@ def export(
     """Write the labels of a run, or its `centers`, to a .txt, .npy, .csv or .parquet file.
 
     The last two also hold each row's id or number and its distance; `by_cluster` orders them by
-    cluster, then distance, then row. The other options are the flags of `streamkm export`.
+    cluster, then distance, then row. A .nc, .zarr or .tif holds the labels of a raster in its own
+    shape. The other options are the flags of `streamkm export`.
     """
     (resources,) = sort_options(options, Resources)
     run, path = load(run), Path(output)
@@ -45,8 +48,12 @@ def export(
     _check_request(path, by_cluster, centers)
 
     def write() -> None:
-        prepare_output(path, run.files(), force)
-        if centers:
+        prepare_output(
+            path, run.files(), force, is_own_folder=kind == ".zarr" and is_exported(path)
+        )
+        if kind in SHAPED:
+            write_grid(run, path)
+        elif centers:
             write_centers(run, path, runtime)
         elif kind in WITH_COLUMNS:
             write_records(run, path, by_cluster, runtime)
@@ -70,13 +77,16 @@ def write_labels_text(run: Run, path: Path) -> None:
 
 
 def _check_request(path: Path, by_cluster: bool, centers: bool) -> None:
-    if path.suffix.lower() not in BARE + WITH_COLUMNS:
+    if path.suffix.lower() not in BARE + WITH_COLUMNS + SHAPED:
         raise StreamkmError(
-            f"Cannot tell the format of {path}. End its name in .txt, .npy, .csv or .parquet."
+            f"Cannot tell the format of {path}. End its name in .txt, .npy, .csv or .parquet; "
+            "or, for labels in a raster's shape, in .nc, .zarr or .tif."
         )
+    if centers and path.suffix.lower() in SHAPED:
+        raise StreamkmError("With --centers, write .txt, .npy, .csv or .parquet.")
     if by_cluster and centers:
         raise StreamkmError("--by-cluster orders rows, and --centers writes none. Choose one.")
-    if by_cluster and path.suffix.lower() in BARE:
+    if by_cluster and path.suffix.lower() not in WITH_COLUMNS:
         raise StreamkmError(
             f"{path} would hold bare labels, which only their order ties to the rows. "
             "With --by-cluster, write .csv or .parquet."

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, style
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from streamkm.api.report.label_map import LabelMap
 from streamkm.api.report.projection import Projection
 from streamkm.api.report.silhouette_estimate import SilhouetteEstimate
 from streamkm.core.arrays import Array
@@ -100,6 +101,14 @@ def plane(axes: Axes, projection: Projection, counts: Array) -> None:
     axes.margins(0.08)
     if up == "Cluster":
         _count_along(axes.yaxis)
+
+
+def label_map(axes: Axes, found: LabelMap) -> None:
+    colours = to_rgba_array(PALETTE)[found.labels % len(PALETTE)]
+    colours[found.labels < 0] = 0
+    axes.imshow(colours, interpolation="none")
+    down, across = (printable(name)[:60] for name in found.axes)
+    axes.set(xlabel=across, ylabel=down, xticks=[], yticks=[])
 
 
 def silhouette(axes: Axes, estimate: SilhouetteEstimate) -> None:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from streamkm.api.report import charts
 from streamkm.api.report.cluster_summary import ClusterSummary, RowsByCluster
+from streamkm.api.report.label_map import LabelMap
 from streamkm.api.report.projection import Projection
 from streamkm.api.report.silhouette_estimate import SilhouetteEstimate
 from streamkm.api.run import Run
@@ -23,6 +24,7 @@ class ReportData:
     summary: ClusterSummary
     projection: Projection
     silhouette: SilhouetteEstimate | None
+    label_map: LabelMap | None
     notice: str | None  # What is lacking, and how to get it.
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.api.report.cluster_summary import ClusterSummary, summarize_clusters
+from streamkm.api.report.label_map import label_map
 from streamkm.api.report.projection import project
 from streamkm.api.report.sampled_rows import SampledRows, fetch_sample
 from streamkm.api.report.silhouette_estimate import estimate_silhouette
@@ -113,7 +114,9 @@ def _write(
         estimate = estimate_silhouette(run, sample, summary.radii, runtime.pool)
         rows, labels = sample.rows(estimate.scored), estimate.labels
     notice = None if sample else f"{WITHOUT_ROWS} In Python, that is data=."
-    report_data = ReportData(run, summary, project(run, rows, labels), estimate, notice)
+    report_data = ReportData(
+        run, summary, project(run, rows, labels), estimate, label_map(run), notice
+    )
     with writing(path) as file:
         write_page(file, report_data)
         runtime.comm.check()

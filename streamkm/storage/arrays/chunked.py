@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import KIB, MIB
 from streamkm.core.errors import StreamkmError
-from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
+from streamkm.storage.arrays.stored_array import Box, StoredArray, chunk_parts
 
 LEAST_CHUNK_IN_PLACE = 256 * KIB  # Smaller chunks are read several at a time.
 USUAL_SEGMENT, LARGEST_SEGMENT = 4 * MIB, 128 * MIB
@@ -29,7 +30,7 @@ def can_read_in_place(
 
 
 @contextmanager
-def library_errors(file: Path | str) -> Iterator[None]:
+def library_errors(file: Path | str, action: str = "read") -> Iterator[None]:
     """Name the file in the errors of libraries and codecs, which each have types of their own."""
     try:
         yield
@@ -37,72 +38,84 @@ def library_errors(file: Path | str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise StreamkmError(f"Cannot read {file}: {cause.rstrip('.')}.") from error
+        raise StreamkmError(f"Cannot {action} {file}: {cause.rstrip('.')}.") from error
 
 
-class _ChunkedBase(StoredArray):
-    """A segment is whole rows of the chunk grid, unless even one is too large for memory."""
+def segment_length(chunk_length: int, slice_bytes: int, largest: int = LARGEST_SEGMENT) -> int:
+    """Along one axis: whole layers of chunks, unless even one is too large for memory."""
+    layer = max(chunk_length * slice_bytes, 1)
+    layers, parts = max(min(USUAL_SEGMENT, largest) // layer, 1), -(-layer // largest)
+    return -(-chunk_length * layers // parts)
 
+
+class DecodedArray(StoredArray):
     decoded = True
+    chunks: Sequence[int]
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], chunks: Sequence[int]) -> None:
         super().__init__(shape, dtype)
-        chunk_rows = chunks[0]
-        grid_row = max(chunk_rows * self.row_bytes, 1)
-        grid_rows, parts = max(USUAL_SEGMENT // grid_row, 1), -(-grid_row // LARGEST_SEGMENT)
-        self.segment_rows = -(-chunk_rows * grid_rows // parts)
-        segment, chunk = (
-            min(self.segment_rows, shape[0]) * self.row_bytes,
-            prod(chunks) * dtype.itemsize,
-        )
-        self.read_bytes = 2 * chunk + segment * (
-            segment != chunk
-        )  # Packed, unpacked and put together.
+        self.chunks, self.segment_rows = chunks, segment_length(chunks[0], self.row_bytes)
+        segment = min(self.segment_rows, shape[0]) * self.row_bytes
+        chunk = prod(chunks) * dtype.itemsize
+        self.read_bytes = 2 * chunk + segment * (segment != chunk)  # Packed, unpacked and joined.
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.box((slice(start, stop), *(slice(0, length) for length in self.shape[1:])))
 
 
-class ChunkedArray(_ChunkedBase):
-    """`fetch` decodes a chunk by its row and column in the grid; `file` names a row's file."""
+class ChunkedArray(DecodedArray):
+    """`fetch` decodes a chunk by its place in the grid; `file` names a row's file."""
 
     def __init__(
         self,
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         chunks: Sequence[int],
-        fetch: Callable[[int, int], Array],
+        fetch: Callable[..., Array],
         file: Callable[[int], str],
     ) -> None:
         super().__init__(shape, dtype, chunks)
-        self._chunks, self._fetch, self._file = chunks, fetch, file
+        self._fetch, self._file = fetch, file
 
-    def read(self, start: int, stop: int) -> Array:
-        height = self._chunks[0]
-        columns: list[Any] = [...]
-        if len(self.shape) == 2:
-            columns = [slice(*part[1:]) for part in chunk_parts(0, self.shape[1], self._chunks[1])]
-        values = self.empty(stop - start)
-        for row, first, last in chunk_parts(start, stop, height):
-            for column, within in enumerate(columns):
-                chunk_values = self._fetch(row, column)[first - row * height : last - row * height]
-                if chunk_values.shape == values.shape:
-                    return chunk_values
-                target = values[first - start : last - start, within]
-                target[...] = chunk_values[
-                    tuple(map(slice, target.shape))
-                ]  # Edge chunks are padded.
+    def box(self, box: Box) -> Array:
+        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        overlaps = (
+            [
+                (
+                    chunk,
+                    slice(a - chunk * size, b - chunk * size),
+                    slice(a - part.start, b - part.start),
+                )
+                for chunk, a, b in chunk_parts(part.start, part.stop, size)
+            ]
+            for part, size in zip(box, self.chunks, strict=True)
+        )
+        for overlap in product(*overlaps):
+            place, source, target = zip(*overlap, strict=True)
+            if (found := self._fetch(*place)[source]).shape == values.shape:
+                return found
+            values[target] = found
         return values
 
     def file_of(self, row: int) -> str:
-        return self._file(row // self._chunks[0])
+        return self._file(row // self.chunks[0])
 
 
-class LibraryDecodedArray(_ChunkedBase):
+class LibraryDecodedArray(DecodedArray):
     """Any other layout, through its library: the array itself, or what `opened` gives each time."""
 
-    def __init__(self, name: Path | str, array: Any, opened: Opener | None = None) -> None:
-        super().__init__(tuple(array.shape), array.dtype, array.chunks or (1,))
+    def __init__(
+        self,
+        name: Path | str,
+        array: Any,
+        opened: Opener | None = None,
+        chunks: Sequence[int] | None = None,
+    ) -> None:
+        shape = tuple(array.shape)
+        super().__init__(shape, array.dtype, chunks or array.chunks or (1,) * len(shape))
         self._name = name
         self._opened: Opener = opened or partial(nullcontext, array)
 
-    def read(self, start: int, stop: int) -> Array:
+    def box(self, box: Box) -> Array:
         with library_errors(self._name), self._opened() as array:
-            return np.asarray(array[start:stop])
+            return np.asarray(array[box])

@@ -1,16 +1,19 @@
 """An array as it lies in a file or in memory, in its own type and number of dimensions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from streamkm.core.arrays import Array
 from streamkm.runtime.scratch import ScratchArray
 
 NUMBER_KINDS = "biuf"  # NumPy's codes of the types that rows may have.
+
+Box: TypeAlias = tuple[slice, ...]
 
 
 class StoredArray(ABC):
@@ -18,6 +21,7 @@ class StoredArray(ABC):
 
     decoded = False  # True if any read costs whole segments.
     read_bytes = 0  # The memory that a thread needs to decode one.
+    chunks: Sequence[int] | None = None  # The shape of what is decoded at once.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], segment_rows: int = 0) -> None:
         self.shape, self.dtype = shape, dtype
@@ -27,6 +31,13 @@ class StoredArray(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
         """The rows from `start` up to `stop`."""
+
+    def box(self, box: Box) -> Array:
+        """The values within a slice of each axis."""
+        return self.read(box[0].start, box[0].stop)[:, *box[1:]]
+
+    def segment_starts(self) -> Sequence[int]:
+        return range(0, self.shape[0], self.segment_rows)
 
     def take(self, indices: Array) -> Array:
         """The rows at ascending `indices`."""
@@ -47,6 +58,32 @@ class MemoryArray(StoredArray):
 
     def read(self, start: int, stop: int) -> Array:
         return self._values[start:stop]
+
+
+class ConvertedArray(StoredArray):
+    """Another array, whose values pass through `convert` as they are read."""
+
+    def __init__(
+        self, stored: StoredArray, dtype: DTypeLike, convert: Callable[[Array], Array]
+    ) -> None:
+        super().__init__(stored.shape, np.dtype(dtype), stored.segment_rows)
+        self.decoded, self.read_bytes, self.chunks = (
+            stored.decoded,
+            stored.read_bytes,
+            stored.chunks,
+        )
+        self._stored, self._convert = stored, convert
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._convert(self._stored.read(start, stop))
+
+    def box(self, box: Box) -> Array:
+        return self._convert(self._stored.box(box))
+
+
+def from_bfloat16(bits: StoredArray) -> StoredArray:
+    """Its 16 bits are the upper half of a float32."""
+    return ConvertedArray(bits, "f4", lambda part: np.left_shift(part, 16, dtype="u4").view("f4"))
 
 
 def chunk_parts(start: int, stop: int, chunk_rows: int) -> Iterator[tuple[int, int, int]]:

@@ -1,6 +1,7 @@
 """Rows that lie in files as they would in memory: plain Zarr and HDF5, .npy and raw files."""
 
 from collections.abc import Callable
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import KIB
-from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
-from streamkm.storage.files.byte_ranges import map_range, read_range, read_scattered
+from streamkm.storage.arrays.stored_array import Box, StoredArray, chunk_parts
+from streamkm.storage.files.byte_ranges import LEAST_MAPPED, map_range, read_range, read_scattered
 
 LEAST_GAP = 32 * KIB  # Wanted rows that lie closer are sooner fetched with all between them.
+LEAST_RUN = 1 << 60  # Shorter runs of a box are sooner mapped than read one by one.
 
 
 class UncompressedArray(StoredArray):
@@ -48,6 +50,29 @@ class UncompressedArray(StoredArray):
             return super().take(indices)
         offsets = offset + (indices.astype(np.int64) - start) * self.row_bytes
         return self._typed(read_scattered(file, offsets.tolist(), self.row_bytes), len(indices))
+
+    def box(self, box: Box) -> Array:
+        parts = chunk_parts(box[0].start, box[0].stop, self.segment_rows)
+        found = [self._box_within((slice(first, last), *box[1:])) for _, first, last in parts]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def _box_within(self, box: Box) -> Array:
+        start, stop = box[0].start, box[0].stop
+        (file, offset), sizes = self._place(start), [part.stop - part.start for part in box]
+        if self._left_out(file):
+            return np.full(sizes, self._fill, self.dtype)
+        if tuple(sizes[1:]) == self.shape[1:]:
+            return self._read_within(start, stop)
+        cut = max(axis for axis in range(len(box)) if sizes[axis] < self.shape[axis])
+        run = prod(sizes[cut:]) * self.dtype.itemsize  # Bytes that lie end to end.
+        if self._mapped and run < LEAST_RUN and (stop - start) * self.row_bytes >= LEAST_MAPPED:
+            content = map_range(file, offset, (stop - start) * self.row_bytes, eager=False)
+            return self._typed(content, stop - start)[:, *box[1:]]
+        firsts = np.ix_(*(range(part.start, part.stop) for part in box[:cut]))
+        rest = [part.start for part in box[cut:]]
+        cells = np.ravel_multi_index((firsts[0] - start, *firsts[1:], *rest), self.shape)
+        offsets = (offset + cells.ravel() * self.dtype.itemsize).tolist()
+        return read_scattered(file, offsets, run).view(self.dtype).reshape(sizes)
 
     def file_of(self, row: int) -> str:
         return self._place(row)[0]

@@ -1,1 +1,1 @@
-"""Which columns make the rows and the ids, in text, Parquet and data frames."""
+"""Which columns make the rows and the ids, in text and in Arrow."""

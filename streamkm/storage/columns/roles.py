@@ -1,27 +1,19 @@
 """Which columns make the rows, and which one names them."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
 from streamkm.core.errors import StreamkmError
-from streamkm.core.read_options import ReadOptions, pick_columns, pick_id_column
+from streamkm.core.read_options import ReadOptions, pick_id_column
+from streamkm.storage.columns.names import ID, KEY
 
-_ID_NAME = re.compile(
-    r"(?i:id|idx|index|row[_. ]?(id|names?|number)|unnamed: \d+|__index_level_\d+__"
-    r"|.*[_. -]id|id[_. -]\D*)|.*[a-z](ID|Id)"
-)
 _LISTED = 8
-IDS, SET_ASIDE, PASSED_OVER = _LEFT_OUT = "ids", "set aside", "passed over"
+USING, IDS, SET_ASIDE, PASSED_OVER = _SHOWN = "using", "ids", "set aside", "passed over"
+TEXT = "text"
 MAX_ID = 1024  # Bytes. Every id is stored at the width of the longest.
 ID_BATCH_BYTES = 1 << 21
-
-
-def is_id_name(name: str) -> bool:
-    """Whether a header marks its column as an index or id."""
-    return bool(_ID_NAME.fullmatch(name))
 
 
 @dataclass(frozen=True)
@@ -34,12 +26,13 @@ class ColumnRoles:
 def assign_roles(
     options: ReadOptions, width: int, names: Sequence[str] | None, unfit: dict[int, str]
 ) -> ColumnRoles:
-    """`unfit` says why a column is left out unless chosen; the first "text" or "id" is the id."""
-    choice = options.choice_among(width, names)
-    chosen = None if choice is None else pick_columns(choice, width, names)
+    """`unfit` says why a column is left out unless chosen; the first that can be is the id."""
+    choice, excluded = options.choice_among(width, names), options.excluded_among(width, names)
+    chosen = None if choice is None else options.picked_among(width, names)
+    unfit = unfit | dict.fromkeys(excluded, "excluded")
     if options.id_column is None:
         taken = set(chosen or ())
-        naming = (at for at in unfit if unfit[at] in ("text", "id"))
+        naming = (at for kinds in ((TEXT, ID), (KEY,)) for at in unfit if unfit[at] in kinds)
         id_column = next((at for at in naming if at not in taken), None)
     else:
         id_column = pick_id_column(options.id_column, width, names)
@@ -70,9 +63,14 @@ def checked_id_width(longest: int, options: ReadOptions, facts: dict[str, str]) 
     return 0
 
 
+def noting(facts: Mapping[str, str], name: str, fact: str) -> dict[str, str]:
+    """The facts, with one added to what they say under that name."""
+    return {**facts, name: ", ".join(filter(None, [facts.get(name), fact]))}
+
+
 def notices(facts: Mapping[str, str]) -> list[str]:
-    """The facts that a user must see, since they say what is left out of the rows."""
-    return [f"{name.capitalize()}: {facts[name]}." for name in _LEFT_OUT if name in facts]
+    """The facts that a user must see, since they say what the rows are and what is left out."""
+    return [f"{name.capitalize()}: {facts[name]}." for name in _SHOWN if name in facts]
 
 
 T = TypeVar("T", bound=Hashable)

@@ -13,6 +13,9 @@ class ContainerAttributes:
     source: list[str] | None = None  # The input's paths, from the container's folder.
     reading: dict[str, Any] = field(default_factory=dict)  # The options it was read with.
     column_names: list[str] | None = None
+    facts: dict[str, str] = field(default_factory=dict)  # What was used and left out, for people.
+    grid: dict[str, Any] | None = None  # The fields of `Grid`.
+    first_index: int | None = None  # Of libsvm's columns.
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:
@@ -29,7 +32,6 @@ class StoreAttributes(ContainerAttributes):
     kind = "store"
     survey: dict[str, Any] | None = None  # The fields of `DataStatistics`.
     missing_cells: int = 0
-    facts: dict[str, str] = field(default_factory=dict)  # For people only.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from streamkm.storage.arrays.array_table import ArrayTable
 from streamkm.storage.container.reader import Container
 from streamkm.storage.container.schema import StoreAttributes
 from streamkm.storage.formats.array_group import ArrayGroup
+from streamkm.storage.grid import Grid
 from streamkm.storage.table import DataStatistics
 
 
@@ -32,7 +33,8 @@ def open_store(group: ArrayGroup, wanted: str | None, mapped: bool) -> ArrayTabl
         # Without a checksum they cannot be trusted, and a pass finds them again.
         if attributes.survey and "survey" in container.checked_attributes:
             table.statistics = _survey(attributes.survey)
-        table.column_names = attributes.column_names
+        table.column_names, table.first_index = attributes.column_names, attributes.first_index
+        table.grid = Grid(**attributes.grid) if attributes.grid else None
         if "ids" in container.names:
             table.name_rows(container.array("ids"))
     return table

@@ -36,6 +36,23 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
     sync_folder(path.parent)
 
 
+@contextmanager
+def building(path: Path) -> Iterator[Path]:
+    """Where a library may write a file or a folder, which then takes the place of `path`."""
+    with file_errors(path, "write"):
+        (folder := temporary_name(path.parent)).mkdir()
+        try:
+            yield (new := folder / path.name)
+            for written in (new, *new.rglob("*")):
+                sync_file(written)
+            if path.is_dir():
+                path.rename(folder / f"{path.name}.old")
+            new.replace(path)
+        finally:
+            remove(folder)
+    sync_folder(path.parent)
+
+
 def temporary_name(folder: Path) -> Path:
     """A new hidden name. Whatever killed processes have left under such names is removed."""
     for path in abandoned(folder, TEMPORARY):

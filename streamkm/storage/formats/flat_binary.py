@@ -3,19 +3,19 @@
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
-from streamkm.storage.arrays.array_table import ArrayTable, check_matrix
+from streamkm.storage.arrays.array_table import ArrayTable, check_numbers
 from streamkm.storage.arrays.chunked import library_errors
 from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.arrays.stored_array import NUMBER_KINDS, StoredArray
 from streamkm.storage.arrays.uncompressed import UncompressedArray
-from streamkm.storage.files.byte_ranges import cut_short, map_range, read_range, read_scattered
+from streamkm.storage.files.byte_ranges import cut_short, read_range
 
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".f16bin": "<f2", ".ibin": "<i4"}
@@ -23,19 +23,24 @@ COUNT = np.dtype("<u4")
 
 
 def open_npy(path: Path, mapped: bool) -> ArrayTable:
-    npy = np.lib.format
     with library_errors(path), path.open("rb") as file:
-        first = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-        shape, by_columns, dtype = header(file)
-        offset = file.tell()
-    check_matrix(str(path), shape, dtype)
+        if not file.peek(8).startswith(np.lib.format.MAGIC_PREFIX):
+            raise StreamkmError(
+                f"{path} has no .npy header. If numpy.memmap or tofile wrote it, it is bare "
+                "numbers: give --raw-type and --raw-width."
+            )
+        (shape, is_reversed, dtype), offset = read_npy_header(file), file.tell()
+    check_numbers(str(path), shape, dtype)
     _check_length(path, offset + prod(shape) * dtype.itemsize)
-    if by_columns and len(shape) == 2:
-        return _table(
-            path, "npy, Fortran order", _FortranOrderArray(path, shape, dtype, offset, mapped)
-        )
-    return _table(path, "npy", _byte_range(path, shape, dtype, offset, mapped))
+    stored = byte_range(path, shape[:: -1 if is_reversed else 1], dtype, offset, mapped)
+    return _table(path, "npy, Fortran order" if is_reversed else "npy", stored, is_reversed)
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the type."""
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
 
 
 def open_vecs(path: Path, mapped: bool) -> ArrayTable:
@@ -43,7 +48,7 @@ def open_vecs(path: Path, mapped: bool) -> ArrayTable:
     dtype, (width,) = np.dtype(VECS_TYPES[path.suffix.lower()]), _counts(path, 1)
     skipped = COUNT.itemsize // dtype.itemsize
     rows = _whole_rows(path, (skipped + width) * dtype.itemsize, f"{width:,} columns")
-    records = _byte_range(path, (rows, skipped + width), dtype, 0, mapped)
+    records = byte_range(path, (rows, skipped + width), dtype, 0, mapped)
     return _table(path, path.suffix[1:], _VecsArray(records, skipped, path))
 
 
@@ -52,7 +57,7 @@ def open_bin(path: Path, mapped: bool) -> ArrayTable:
     dtype, (rows, width) = np.dtype(BIN_TYPES[path.suffix.lower()]), _counts(path, 2)
     offset = 2 * COUNT.itemsize
     _check_length(path, offset + rows * width * dtype.itemsize)
-    return _table(path, path.suffix[1:], _byte_range(path, (rows, width), dtype, offset, mapped))
+    return _table(path, path.suffix[1:], byte_range(path, (rows, width), dtype, offset, mapped))
 
 
 def open_raw(path: Path, mapped: bool, options: ReadOptions) -> ArrayTable:
@@ -69,25 +74,7 @@ def open_raw(path: Path, mapped: bool, options: ReadOptions) -> ArrayTable:
         )
     width = options.raw_width
     rows = _whole_rows(path, width * dtype.itemsize, f"{width:,} × {dtype}")
-    return _table(path, "raw", _byte_range(path, (rows, width), dtype, 0, mapped))
-
-
-class _FortranOrderArray(StoredArray):
-    """Fortran order: a range of rows takes a part of every column."""
-
-    def __init__(
-        self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, mapped: bool
-    ) -> None:
-        super().__init__(shape, dtype)
-        self._file, self._offset, self._mapped = str(path.absolute()), offset, mapped
-
-    def read(self, start: int, stop: int) -> Array:
-        (rows, width), item = self.shape, self.dtype.itemsize
-        if self._mapped or start == stop:
-            content = map_range(self._file, self._offset, rows * width * item, eager=False)
-            return np.ndarray(self.shape, self.dtype, content, order="F")[start:stop].copy()
-        starts = range(self._offset + start * item, self._offset + width * rows * item, rows * item)
-        return read_scattered(self._file, starts, (stop - start) * item).view(self.dtype).T
+    return _table(path, "raw", byte_range(path, (rows, width), dtype, 0, mapped))
 
 
 class _VecsArray(StoredArray):
@@ -113,13 +100,15 @@ class _VecsArray(StoredArray):
         return records[:, self._skipped :]
 
 
-def _table(path: Path, kind: str, stored: StoredArray) -> ArrayTable:
+def _table(path: Path, kind: str, stored: StoredArray, is_reversed: bool = False) -> ArrayTable:
     files = [path.absolute()]
     stamp = partial(fingerprint_files, files)
-    return ArrayTable(stored, str(path), stamp, {"format": kind}, files=files.copy)
+    return ArrayTable(
+        stored, str(path), stamp, {"format": kind}, files=files.copy, is_reversed=is_reversed
+    )
 
 
-def _byte_range(
+def byte_range(
     path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, mapped: bool
 ) -> UncompressedArray:
     place = (str(path.absolute()), offset)

@@ -6,8 +6,8 @@ filter or layout goes through h5py.
 """
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -19,12 +19,14 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import KIB
+from streamkm.core.errors import StreamkmError
 from streamkm.storage.arrays.chunked import (
     ChunkedArray,
     LibraryDecodedArray,
     can_read_in_place,
     library_errors,
 )
+from streamkm.storage.arrays.scale_and_fill import DEFAULT_FILL
 from streamkm.storage.arrays.stored_array import StoredArray
 from streamkm.storage.arrays.uncompressed import UncompressedArray
 from streamkm.storage.files.byte_ranges import read_range
@@ -33,6 +35,9 @@ from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo, is_spars
 LEAST_DECODED_CHUNK = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
 GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 MOST_KEPT_OPEN = 4  # Among more shards than this, the others open their file for each read.
+# What netCDF writes where no value was given. Its bytes have no such mark.
+NETCDF_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "u2": 2**16 - 1, "u4": 2**32 - 1}
+NETCDF_FILLS |= dict.fromkeys(("f4", "f8"), 15 * 2**119)
 
 _keeping_open: WeakSet[StoredArray] = WeakSet()
 
@@ -59,6 +64,10 @@ class Hdf5Group(ArrayGroup):
             dataset = h5py.File(self._file, "r")[name]
         _keeping_open.add(sliced := LibraryDecodedArray(self.path, dataset))
         return sliced
+
+    def attributes_at(self, name: str) -> Mapping[str, Any]:
+        with self._opened() as root:
+            return attributes_of(root[name]) if name and name in root else {}
 
     def files(self, name: str) -> list[Path]:
         with self._opened(name) as dataset:
@@ -92,6 +101,42 @@ def attributes_of(node: Any) -> dict[str, Any]:
     return attributes
 
 
+def describe(dataset: h5py.Dataset) -> ArrayInfo:
+    attributes, axes = attributes_of(dataset), []
+    is_netcdf = "_NCProperties" in dataset.file.attrs or "DIMENSION_LIST" in attributes
+    default = NETCDF_FILLS.get(dataset.dtype.str[1:])
+    if (
+        is_netcdf
+        and default
+        and "_FillValue" not in attributes
+        and dataset.fillvalue.item() == default
+    ):
+        attributes[DEFAULT_FILL] = default
+    for axis in dataset.dims if {"DIMENSION_LIST", "DIMENSION_LABELS"} & {*attributes} else ():
+        axes.append(axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else ""))
+    return ArrayInfo(dataset.shape or (), dataset.dtype, attributes, axes)
+
+
+def _check_sources(dataset: h5py.Dataset) -> None:
+    """HDF5 gives the fill value for a part of a virtual dataset that it cannot find."""
+    own = Path(dataset.file.filename)
+    parts = dataset.virtual_sources() if dataset.is_virtual else []
+    for name, inner in {
+        (part.file_name, part.dset_name) for part in parts if "%b" not in part.file_name
+    }:
+        places = (
+            [own] if name == "." else [own.parent / name, Path(name), own.parent / Path(name).name]
+        )
+        if path := next(filter(Path.is_file, places), None):
+            with nullcontext(dataset.file) if path == own else h5py.File(path, "r") as file:
+                if inner in file:
+                    continue
+        raise StreamkmError(
+            f"{dataset.name} in {own} is virtual, and its source {inner} in {name} is gone. "
+            "Put it back."
+        )
+
+
 def chunk_places(dataset: h5py.Dataset) -> Array:
     """Offset, size and mask of skipped filters of each chunk, over the grid; −1 if unwritten."""
     grid = [-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True)]
@@ -106,6 +151,7 @@ def chunk_places(dataset: h5py.Dataset) -> Array:
 def open_in_place(dataset: h5py.Dataset, mapped: bool, is_own: bool = False) -> StoredArray | None:
     """A reader that does without h5py, if the layout allows one."""
     file = str(Path(dataset.file.filename).absolute())
+    _check_sources(dataset)
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
     # A user block shifts chunk addresses in some versions of HDF5, and not in others.
     if not is_on_disk(dataset) or dataset.file.userblock_size or not _is_numpy_type(dataset):
@@ -124,15 +170,14 @@ def open_in_place(dataset: h5py.Dataset, mapped: bool, is_own: bool = False) -> 
     places = chunk_places(dataset)
     if not places.size or places.min() < 0:
         return None
-    places = places.reshape(len(places), -1, 3)
     if plain:
-        offsets = places[:, 0, 0].copy()
+        offsets = places[..., 0].ravel()
         return UncompressedArray(
             shape, dtype, lambda row: (file, int(offsets[row])), mapped, chunks[0]
         )
 
-    def fetch(row: int, column: int) -> Array:
-        offset, size, skipped = places[row, column].tolist()
+    def fetch(*place: int) -> Array:
+        offset, size, skipped = places[place].tolist()
         content: Any = read_range(file, offset, size)
         with library_errors(file):
             for index, code in reversed(list(enumerate(filters))):
@@ -159,7 +204,7 @@ def unshuffle(content: Any, dtype: np.dtype[Any]) -> Array:
 
 def _walk(node: Any, name: str, above: set[Any]) -> Iterator[tuple[str, ArrayInfo | None]]:
     if isinstance(node, h5py.Dataset):
-        yield name, ArrayInfo(node.shape or (), node.dtype, attributes_of(node))
+        yield name, describe(node)
     elif isinstance(node, h5py.Group) and node.id not in above:  # Links can form a loop.
         if is_sparse(node.attrs, set(node)):
             yield name, None

@@ -1,9 +1,9 @@
-"""Data that Python code hands over: arrays, lists, data frames, h5py and Zarr objects."""
+"""Data that Python code hands over: arrays of any library, and lists."""
 
 import mmap
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,15 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
-from streamkm.storage.arrays.array_table import ArrayTable, check_matrix
+from streamkm.storage.arrays.array_table import ArrayTable, check_numbers
 from streamkm.storage.arrays.chunked import LibraryDecodedArray
-from streamkm.storage.arrays.fingerprints import fingerprint_files, fingerprint_values
-from streamkm.storage.arrays.stored_array import MemoryArray, StoredArray
+from streamkm.storage.arrays.fingerprints import fingerprint_files
+from streamkm.storage.arrays.stored_array import MemoryArray, StoredArray, from_bfloat16
 from streamkm.storage.files.byte_ranges import should_map
+from streamkm.storage.formats.array_group import ArrayInfo
+from streamkm.storage.formats.xarray_objects import LazyArray
+from streamkm.storage.formats.zarr_folder import describe
+from streamkm.storage.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,43 @@ def files_behind(data: Any) -> list[Path]:
     return [Path(data.filename)] if isinstance(data, np.memmap) and data.filename else []
 
 
+def is_frame(data: Any) -> bool:
+    """Whether this is a table, or a column of one, that Arrow can take."""
+    frames = (
+        "pandas.DataFrame",
+        "dask.dataframe.DataFrame",
+        "datasets.Dataset",
+        "polars.LazyFrame",
+    )
+    is_known = _is_any(data, *frames, "pandas.Series", "pyarrow.Array")
+    return is_known or hasattr(type(data), "__arrow_c_stream__")
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether the values are fetched or computed only when they are asked for."""
+    arrays = (
+        "h5py.Dataset",
+        "zarr.Array",
+        "dask.array.Array",
+        "xarray.DataArray",
+        "xarray.Dataset",
+    )
+    return _is_any(
+        data, *arrays, "dask.dataframe.DataFrame", "datasets.Dataset", "polars.LazyFrame"
+    )
+
+
+def _is_any(data: Any, *classes: str) -> bool:
+    return any(is_instance(data, *name.rsplit(".", 1)) for name in classes)
+
+
+def is_list_of_shards(data: Any) -> bool:
+    def is_shard(item: Any) -> bool:
+        return getattr(item, "ndim", 0) >= 2 or (is_frame(item) and hasattr(item, "columns"))
+
+    return isinstance(data, list | tuple) and bool(data) and all(map(is_shard, data))
+
+
 def open_object(data: Any, io: str) -> ArrayTable:
     if isinstance(data, ArrayWithColumnNames):
         table = open_object(data.values, io)
@@ -53,44 +94,60 @@ def open_object(data: Any, io: str) -> ArrayTable:
     if is_instance(data, "h5py", "Dataset"):
         return _open_h5py(data, io)
     if is_instance(data, "zarr", "Array"):
-        name = "the Zarr array"
-        check_matrix(name, data.shape, data.dtype)
-        return _by_content(LibraryDecodedArray(name, data), name, data.attrs)
-    if hasattr(data, "nnz"):
+        check_numbers(name := "the Zarr array", data.shape, data.dtype)
+        return _described(LibraryDecodedArray(name, data), name, describe(data))
+    if is_instance(data, "dask.array", "Array"):
+        check_numbers(name := "the Dask array", data.shape, data.dtype)
+        return ArrayTable(LazyArray(name, data), name, None, {})
+    if hasattr(data, "nnz") or getattr(data, "is_sparse", False) is True:
         raise StreamkmError(
             "The data is a sparse matrix, and rows must be dense. "
             "Call its toarray(), or reduce it first, by truncated SVD for example."
         )
+    if is_instance(data, "torch", "Tensor"):
+        data = data.detach().cpu()
+        if str(data.dtype) == "torch.bfloat16":
+            return NumpyTable(data.view(sys.modules["torch"].uint16).numpy(), [], is_bfloat16=True)
+    elif str(getattr(data, "dtype", "")) == "bfloat16":
+        return NumpyTable(np.asarray(data).view(np.uint16), [], is_bfloat16=True)
     # A mapping that was written to may change its file's time at any later moment.
     read_only = isinstance(data, np.memmap) and data.mode == "r"
-    return NumpyTable(_as_array(data), files_behind(data) if read_only else [])
+    return NumpyTable(as_array(data), files_behind(data) if read_only else [])
 
 
 def _open_h5py(dataset: Any, io: str) -> ArrayTable:
-    from streamkm.storage.formats.hdf5_file import attributes_of, open_in_place
+    from streamkm.storage.formats import hdf5_file
 
     if not dataset:
         raise StreamkmError("The HDF5 dataset's file is closed. Keep it open, or give its path.")
-    name, attributes = f"{dataset.name} in {dataset.file.filename}", attributes_of(dataset)
-    check_matrix(name, dataset.shape or (), dataset.dtype)
+    name, found = f"{dataset.name} in {dataset.file.filename}", hdf5_file.describe(dataset)
+    check_numbers(name, found.shape, found.dtype)
     if dataset.file.mode != "r":
         dataset.file.flush()  # What HDF5 has cached cannot be read from the file.
     files = files_behind(dataset)
     mapped = bool(files) and should_map(files[0], io)
-    stored = open_in_place(dataset, mapped) or LibraryDecodedArray(name, dataset)
+    stored = hdf5_file.open_in_place(dataset, mapped) or LibraryDecodedArray(name, dataset)
     if not files or dataset.file.mode != "r":  # Opening a file for writing changes its time.
-        return _by_content(stored, name, attributes)
+        return _described(stored, name, found)
     named = {"dataset": dataset.name.strip("/")}
+    return _described(stored, name, found, named, files)
+
+
+def _described(
+    stored: StoredArray,
+    name: str,
+    found: ArrayInfo,
+    facts: dict[str, str] | None = None,
+    files: Sequence[Path] = (),
+) -> ArrayTable:
+    fingerprint = (lambda: (facts or {}) | fingerprint_files(files)) if files else None
+    grid = Grid([*found.shape], [*found.axes]) if any(found.axes) else None
     return ArrayTable(
-        stored, name, lambda: named | fingerprint_files(files), named, attributes, files.copy
+        stored, name, fingerprint, facts or {}, found.attributes, [*files].copy, grid=grid
     )
 
 
-def _by_content(stored: StoredArray, name: str, attributes: Any) -> ArrayTable:
-    return ArrayTable(stored, name, partial(fingerprint_values, stored), {}, attributes)
-
-
-def _as_array(data: Any) -> Array:
+def as_array(data: Any) -> Array:
     if is_instance(data, "numpy.ma", "MaskedArray") and np.ma.is_masked(data):
         return data.astype(np.promote_types(data.dtype, "float32")).filled(np.nan)
     try:
@@ -105,12 +162,10 @@ def _as_array(data: Any) -> Array:
 class NumpyTable(ArrayTable):
     """The array is neither changed nor copied as a whole."""
 
-    def __init__(self, values: Array, files: list[Path]) -> None:
-        check_matrix("the array", values.shape, values.dtype)
-        stored = MemoryArray(values)
-        super().__init__(
-            stored, "the array", partial(fingerprint_values, stored), {}, files=files.copy
-        )
+    def __init__(self, values: Array, files: list[Path], is_bfloat16: bool = False) -> None:
+        check_numbers("the array", values.shape, values.dtype)
+        stored = from_bfloat16(MemoryArray(values)) if is_bfloat16 else MemoryArray(values)
+        super().__init__(stored, "the array", None, {}, files=files.copy)
         self.resident = not _is_mapped(values)
 
     def content(self, share: float) -> None:

@@ -1,6 +1,5 @@
 """Many files as one table."""
 
-import re
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
@@ -11,39 +10,15 @@ from typing import Any
 import numpy as np
 
 from streamkm.core.arrays import Array, row_type
-from streamkm.core.errors import StreamkmError, file_errors
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import listed
 from streamkm.storage.arrays.chunked import USUAL_SEGMENT
-from streamkm.storage.files.paths import ZARR_SUFFIX, is_staging_folder
-from streamkm.storage.formats.zarr_folder import is_zarr
+from streamkm.storage.arrays.text_ids import encoded
+from streamkm.storage.columns.roles import IDS, PASSED_OVER, SET_ASIDE
 from streamkm.storage.table import Table
+from streamkm.storage.table_views import Narrowed
 
-# What tools and people leave among shards: markers, hidden files, notes and checksums.
-NOT_A_SHARD = re.compile(
-    r"[._].*|(readme|licen[cs]e)(\..*)?|.*\.(md|json|ya?ml|log|crc|md5|sha\d+)", re.IGNORECASE
-)
 MOST_LISTED = 6
-
-
-def list_shards(folder: Path) -> list[Path]:
-    """The shards in a folder and those below it, with 2.npy before 10.npy."""
-    with file_errors(folder, "list"):
-        entries = [entry for entry in folder.iterdir() if not NOT_A_SHARD.fullmatch(entry.name)]
-    entries.sort(key=lambda entry: (_natural(entry.name), entry.name))
-    return [
-        shard
-        for entry in entries
-        for shard in (list_shards(entry) if holds_shards(entry) else [entry])
-    ]
-
-
-def holds_shards(path: Path) -> bool:
-    container = path.suffix.lower() == ZARR_SUFFIX or is_staging_folder(path)
-    with file_errors(path, "read"):
-        return path.is_dir() and not container and not is_zarr(path)
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
 class ShardedTable(Table):
@@ -51,7 +26,10 @@ class ShardedTable(Table):
 
     def __init__(self, name: str, shards: list[tuple[str, Table]]) -> None:
         self._labels = [label for label, _ in shards]
-        self._tables = tables = [table for _, table in shards]
+        self._tables = tables = _in_one_order([table for _, table in shards])
+        self.first_shard, self.first_index = tables[0], tables[0].first_index
+        self.has_header = all(table.has_header for table in tables)
+        self.resident = all(table.resident for table in tables)
         self._starts = [0, *accumulate(table.shape[0] for table in tables)]
         self.name, self.shape = name, (self._starts[-1], tables[0].shape[1])
         self.column_names = _common_columns(tables)
@@ -65,7 +43,11 @@ class ShardedTable(Table):
         self.text = any(table.text for table in tables)
         widths = [table.id_width for table in tables]
         self.id_width = max(widths) if all(widths) else 0
-        self.facts = {"shards": _summary(self._labels), **_common_facts(tables)}
+        self.facts: dict[str, str] = {"shards": _summary(self._labels), **_common_facts(tables)}
+        self._names = None
+        if self.shape[0] == len(tables) > 1 and not any(widths) and all(t.files() for t in tables):
+            self._names = encoded(np.array(self._labels))
+            self.id_width, self.facts[IDS] = self._names.itemsize, "the files' names"
 
     def read(self, start: int, stop: int) -> Array:
         parts = [table.read(first, last) for table, first, last in self._parts(start, stop)]
@@ -73,7 +55,14 @@ class ShardedTable(Table):
             return parts[0].astype(self.dtype, copy=False)
         return np.concatenate([np.empty((0, self.shape[1]), self.dtype), *parts], dtype=self.dtype)
 
+    def head(self, count: int) -> Array:
+        parts = [table.head(last) for table, _, last in self._parts(0, count)]
+        return np.concatenate(parts, dtype=self.dtype)
+
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        if self._names is not None:
+            yield self._names[start:stop]
+            return
         for table, first, last in self._parts(start, stop):
             yield from table.read_ids(first, last)
 
@@ -107,9 +96,32 @@ class ShardedTable(Table):
         return [segment.start for segment in table.segments(range(table.shape[0]), step)]
 
 
+def _in_one_order(tables: list[Table]) -> list[Table]:
+    """Named columns are matched by name."""
+    wanted = next((table.column_names for table in tables if table.column_names), ())
+
+    def matched(table: Table) -> Table:
+        names = table.column_names or wanted
+        if names == wanted or len(set(names)) < len(names) or sorted(names) != sorted(wanted):
+            return table
+        places = {name: at for at, name in enumerate(names)}
+        return Narrowed(table, [places[name] for name in wanted])
+
+    return [*map(matched, tables)]
+
+
 def _common_columns(tables: list[Table]) -> list[str] | None:
     first, named = tables[0], next((table for table in tables if table.column_names), tables[0])
     for table in tables:
+        if (
+            unshared := sorted({*(table.column_names or ())} ^ {*(named.column_names or ())})
+            if table.column_names
+            else []
+        ):
+            raise StreamkmError(
+                f"Only one of {named.name} and {table.name} has numbers in {listed(unshared)}. "
+                "Name the columns that they share with --columns."
+            )
         if table.shape[1] != first.shape[1]:
             raise StreamkmError(
                 f"{table.name} has {table.shape[1]:,} columns, but {first.name} has "
@@ -119,14 +131,19 @@ def _common_columns(tables: list[Table]) -> list[str] | None:
             if own != other:
                 raise StreamkmError(
                     f"{table.name} has the column {own!r} where {named.name} has {other!r}. "
-                    "Name the columns that they share with --columns."
+                    "Columns that share a name must be in one order."
                 )
     return list(named.column_names) if named.column_names else None
 
 
 def _common_facts(tables: list[Table]) -> Mapping[str, str]:
+    """What all share, and all that any of them leaves out."""
     facts = tables[0].facts.items()
-    return {key: fact for key, fact in facts if all(t.facts.get(key) == fact for t in tables)}
+    found = {key: fact for key, fact in facts if all(t.facts.get(key) == fact for t in tables)}
+    for key in (SET_ASIDE, PASSED_OVER):
+        if said := [*dict.fromkeys(filter(None, (table.facts.get(key) for table in tables)))]:
+            found[key] = "; ".join(said[:2]) + "; and more" * (len(said) > 2)
+    return found
 
 
 def _summary(labels: list[str]) -> str:

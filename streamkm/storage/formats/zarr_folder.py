@@ -10,7 +10,7 @@ import base64
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +68,10 @@ class ZarrGroup(ArrayGroup):
             layout = _layout(array, folder)
             return layout.open(mapped, is_own) if layout else LibraryDecodedArray(folder, array)
 
+    def attributes_at(self, name: str) -> Mapping[str, Any]:
+        with library_errors(self.path):
+            return dict(self._root[name].attrs) if name in self._root else {}
+
     def files(self, name: str) -> list[Path]:
         walk = os.walk(self._folder / name)
         return sorted(Path(folder, file) for folder, _, files in walk for file in files)
@@ -102,11 +106,11 @@ class _ChunkLayout:
             )
         return ChunkedArray(shape, dtype, chunks, self.load, self.file)
 
-    def file(self, row: int, column: int = 0) -> str:
-        return f"{self.folder}/{self.key((row, column)[: len(self.shape)])}"
+    def file(self, *place: int) -> str:
+        return f"{self.folder}/{self.key(place + (0,) * (len(self.shape) - len(place)))}"
 
-    def load(self, row: int, column: int) -> Array:
-        with library_errors(file := Path(self.file(row, column))):
+    def load(self, *place: int) -> Array:
+        with library_errors(file := Path(self.file(*place))):
             if self.fill is not None and not file.exists():
                 return np.full(self.chunks, self.fill, self.dtype)
             content = file.read_bytes()
@@ -154,7 +158,7 @@ def _layout(array: Any, folder: Path) -> _ChunkLayout | None:
 
 def _walk(node: Any) -> Iterator[tuple[str, ArrayInfo | None]]:
     if hasattr(node, "shape"):
-        yield node.path, ArrayInfo(node.shape, node.dtype, _declared(node))
+        yield node.path, describe(node)
     elif is_sparse(node.attrs, set(children := dict(node.members()))):
         yield node.path, None
     else:
@@ -162,12 +166,13 @@ def _walk(node: Any) -> Iterator[tuple[str, ArrayInfo | None]]:
             yield from _walk(children[name])
 
 
-def _declared(array: Any) -> dict[str, Any]:
-    """The attributes, with the value for missing data taken from where xarray keeps it."""
+def describe(array: Any) -> ArrayInfo:
+    """With the value for missing data taken from where xarray keeps it."""
     attributes = dict(array.attrs)
     if array.metadata.zarr_format == 2:
         if "_ARRAY_DIMENSIONS" in attributes and array.metadata.fill_value is not None:
             attributes.setdefault("_FillValue", array.metadata.fill_value)
     elif isinstance(text := attributes.get("_FillValue"), str) and len(text) == 12:
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(text))[0]
-    return attributes
+    axes = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
+    return ArrayInfo(array.shape, array.dtype, attributes, [axis or "" for axis in axes or ()])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamkm.storage.columns.roles import is_id_name
+from streamkm.storage.columns.names import is_id_name
 from streamkm.storage.formats.text.cell_kinds import CellKind
 from streamkm.storage.formats.text.cells import BLANK, were_quoted
 from streamkm.storage.formats.text.head import TypedHeadLines

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
+import chardet
 import pyarrow as pa
 
 from streamkm.core.byte_sizes import KIB, MIB
@@ -26,7 +26,7 @@ from streamkm.storage.formats.text.multiline_cells import has_multiline_cells, j
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _PLAIN_ENCODINGS = ("ascii", "utf-8", "utf-8-sig")
 # A few names among numbers are too little to tell one legacy code page from another.
-_NARROW, _WIDE = ["ascii", "utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS = (*_PLAIN_ENCODINGS, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _ENCODING_SAMPLE = 64 * KIB
 
 
@@ -38,6 +38,10 @@ class Utf8File:
     facts: dict[str, str]
     originals: tuple[Path, ...]  # Empty for a stream.
 
+    def head(self) -> bytes:
+        with file_errors(self.name, "read"), self.path.open("rb") as file:
+            return file.read(_ENCODING_SAMPLE).removeprefix(codecs.BOM_UTF8).lstrip()
+
 
 def prepare(
     path: Path, encoding: str | None, runtime: Runtime, spool: Callable[[], Path]
@@ -48,6 +52,11 @@ def prepare(
     if source is None:
         folder = spool()
         source = runtime.comm.on_root(lambda: _unpacked(name, path, encoding, folder, runtime))
+    return source
+
+
+def with_single_lines(source: Utf8File, runtime: Runtime, spool: Callable[[], Path]) -> Utf8File:
+    """A copy without the line breaks in quoted cells, if there are any. Collective."""
     if runtime.comm.on_root(lambda: _is_multiline(source)):
         folder = spool()
         return runtime.comm.on_root(lambda: _joined(source, folder, runtime))
@@ -135,18 +144,12 @@ def _opened(name: str, path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
 
 def _encoding(name: str, head: bytes, given: str | None) -> str:
     if given is None:
-        # Half a character at the end would rule the true encoding out.
-        while len(head) > _ENCODING_SAMPLE // 2 and len(head) % 4 == 0 and head[-1] >= 0x80:
-            head = head[:-4]
-        candidates = _NARROW + _WIDE * (b"\0" in head)  # A wide encoding pads digits with NUL.
-        # Digits and separators look like noise to it, so no level of noise rules an encoding out.
-        match = charset_normalizer.from_bytes(head, threshold=10, cp_isolation=candidates).best()
-        if match is None:
-            raise StreamkmError(
-                f"{name} does not look like text. If it is, give its --encoding; "
-                "if it is bare numbers in binary, give --raw-type and --raw-width."
-            )
-        given = match.encoding
+        given = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+    if given is None:
+        raise StreamkmError(
+            f"{name} does not look like text. If it is, give its --encoding; "
+            "if it is bare numbers in binary, give --raw-type and --raw-width."
+        )
     try:
         "".encode(given)  # Unlike a lookup, this refuses codecs that are not for text.
     except LookupError:

@@ -6,7 +6,9 @@ import numpy as np
 
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
-from streamkm.storage.columns.roles import SET_ASIDE, assign_roles, is_id_name
+from streamkm.storage.columns.names import ID, bookkeeping_kind, may_be_bookkeeping
+from streamkm.storage.columns.roles import SET_ASIDE, TEXT, assign_roles
+from streamkm.storage.formats.text.cell_kinds import CellKind, classify
 from streamkm.storage.formats.text.cells import BLANK
 from streamkm.storage.formats.text.dialect import SEPARATORS, Dialect
 from streamkm.storage.formats.text.head import SplitHeadLines, TypedHeadLines, choose_split
@@ -97,7 +99,7 @@ def _refuse_lone_commas(sample: TypedHeadLines, preamble: Preamble) -> None:
 
 def _unfit_columns(sample: TypedHeadLines, names: tuple[str, ...] | None) -> dict[int, str]:
     """Why each column that does not belong in the rows does not."""
-    unfit = dict.fromkeys(np.flatnonzero(~sample.numeric).tolist(), "text")
+    unfit = dict.fromkeys(np.flatnonzero(~sample.numeric).tolist(), TEXT)
     empty = ~sample.cells.views.lengths[sample.grid].any(axis=0)
     margin = np.logical_and.accumulate(empty)
     for at in np.flatnonzero(empty).tolist():
@@ -107,11 +109,19 @@ def _unfit_columns(sample: TypedHeadLines, names: tuple[str, ...] | None) -> dic
     for at, name in enumerate(names or ()):
         if at in unfit:
             continue
-        # An index of refraction has fractions; an id has none.
-        marked = is_id_name(name) and sample.column(at).matches(r"[-+]?\d*(?:\.0+)?").all()
-        if marked or (at == leftmost and not name):
-            unfit[at] = "id"
+        if at == leftmost and not name:
+            unfit[at] = ID
+        elif may_be_bookkeeping(name) and (why := _bookkeeping(name, sample.column(at))):
+            unfit[at] = why
     return dict(sorted(unfit.items()))
+
+
+def _bookkeeping(name: str, cells: StringViews) -> str | None:
+    """An index of refraction has fractions; an id has none."""
+    numbers = cells[classify(cells) == CellKind.NUMBER]
+    if not numbers.matches(r"[-+]?\d+(?:\.0*)?").all():
+        return None
+    return bookkeeping_kind(name, max(map(float, numbers.texts()), default=0))
 
 
 def _notation(numbers: StringViews, sample: TypedHeadLines, given: str) -> NumberNotation:

@@ -1,7 +1,7 @@
 """A file of text as a table: its rows are counted segment by segment, and parsed when read."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.read_options import ReadOptions, pick_columns
+from streamkm.core.read_options import ReadOptions
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_TEXT_BYTE
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
@@ -20,7 +20,7 @@ from streamkm.storage.formats.text.libsvm import parse_entries
 from streamkm.storage.formats.text.lines import Lines
 from streamkm.storage.formats.text.parse_errors import ParseError
 from streamkm.storage.formats.text.parser import find_rows, parse_ids, parse_rows, split_rows
-from streamkm.storage.formats.text.plain_text import prepare
+from streamkm.storage.formats.text.plain_text import Utf8File
 from streamkm.storage.formats.text.row_count import CountedSegments, Segment, count_rows
 from streamkm.storage.formats.text.text_file import TextFile
 from streamkm.storage.table import Table
@@ -29,12 +29,19 @@ from streamkm.storage.table import Table
 _last_read = threading.local()
 
 
-def open_text(
-    source: Path, options: ReadOptions, runtime: Runtime, spool: Callable[[], Path]
-) -> Table:
-    """Collective. `spool` gives a folder for a plain copy, should the input need one."""
-    file = TextFile(prepare(source, options.encoding, runtime, spool))
+def open_text(source: Utf8File, options: ReadOptions, runtime: Runtime) -> Table:
+    """Collective."""
+    file = TextFile(source)
     return TextTable(file, options, count_rows(file, options, runtime))
+
+
+def share_indices(shards: Sequence[Table], options: ReadOptions) -> None:
+    """A libsvm shard may lack the first or the last index that the others have."""
+    sparse = [t for t in shards if isinstance(t, TextTable) and t.first_index is not None]
+    seen = [indices for shard in sparse for indices in shard.seen] or [range(1, 2)]
+    whole = range(min(indices.start for indices in seen), max(indices.stop for indices in seen))
+    for shard in sparse:
+        shard.settle_indices(options, [whole])
 
 
 class TextTable(Table):
@@ -62,21 +69,22 @@ class TextTable(Table):
         )
         if names := sniffed.preamble.names:
             self.column_names = interned(tuple(names[at] for at in self._columns))
-        if self._dialect.sparse:
-            self._settle_indices(options, dense_bytes=8 * row_count.segment_bytes)
         self.shape = (int(self._edges[-1]), len(self._columns))
+        self.has_header, self._dense_bytes = bool(names), 8 * row_count.segment_bytes
+        if self._dialect.sparse:
+            self.seen = [segment.indices for segment in self._segments if segment.indices]
+            self.settle_indices(options, self.seen)
 
-    def _settle_indices(self, options: ReadOptions, dense_bytes: int) -> None:
-        """libsvm counts from 1, unless a 0 shows otherwise."""
-        seen = [segment.indices for segment in self._segments if segment.indices] or [range(1, 2)]
-        self._indices = range(
-            min(1, *(each.start for each in seen)), max(each.stop for each in seen)
-        )
-        width = len(self._indices)
-        choice = options.choice_among(width, None)
-        self._columns = interned(tuple(pick_columns("1-" if choice is None else choice, width)))
+    def settle_indices(self, options: ReadOptions, seen: Sequence[range]) -> None:
+        """libsvm counts from 1, unless a 0 shows otherwise. Rows to predict count as the run's."""
+        first, stop = min([1, *(r.start for r in seen)]), max((r.stop for r in seen), default=2)
+        if (fitted := options.fallback("first_index")) is not None and fitted <= first:
+            first, stop = fitted, max(stop, fitted + options.fallback("width"))
+        self.first_index, self._indices = first, range(first, stop)
+        self._columns = interned(tuple(options.picked_among(stop - first, None)))
+        self.shape = (self.shape[0], len(self._columns))
         # A short segment can be huge when dense, so it is read in parts.
-        step = max(dense_bytes // (8 * width), 1)
+        step = max(self._dense_bytes // (8 * (stop - first)), 1)
         self.segment_starts = [cut for pair in pairwise(self._edges) for cut in range(*pair, step)]
 
     def identity(self) -> dict[str, Any]:

@@ -17,7 +17,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamkm.core.byte_sizes import KIB, MIB
-from streamkm.runtime.memory_plan import PER_DECODED_BYTE, PER_FOOTER_BYTE
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.runtime.memory_plan import PER_DECODED_BYTE, PER_FOOTER_BYTE, MemoryPlan
+from streamkm.storage.arrays.fingerprints import fingerprint_files
+from streamkm.storage.columns.roles import interned
+from streamkm.storage.formats.arrow.arrow_table import open_batches
+from streamkm.storage.formats.arrow.source import BatchReader, BatchSource, arrow_errors
+from streamkm.storage.table import Table
 
 PART_BYTES = 8 * MIB
 PAGE_BYTES = MIB  # The usual size of a column's page, and of its dictionary.
@@ -32,7 +39,15 @@ def _footer(path: Path, _opening: object) -> tuple[pq.FileMetaData, pa.Schema]:
         return file.metadata, file.schema_arrow
 
 
-def footer_bytes(path: Path) -> int:
+def open_parquet(path: Path, options: ReadOptions, memory: MemoryPlan) -> Table:
+    with arrow_errors(path, "Parquet"):
+        memory.require({f"the metadata of {path}": 0}, working=(footer := _footer_bytes(path)))
+        table = open_batches(RowGroups(path, memory.decoded_bytes), options)
+    table.read_bytes += footer
+    return table
+
+
+def _footer_bytes(path: Path) -> int:
     """The memory that a file's metadata takes once it is parsed."""
     with path.open("rb") as file:
         size = file.seek(0, io.SEEK_END)
@@ -41,13 +56,18 @@ def footer_bytes(path: Path) -> int:
         return PER_FOOTER_BYTE * length if file.read(4) == b"PAR1" and length < size else 0
 
 
-class RowGroups:
+class RowGroups(BatchSource):
+    decoded = True
+
     def __init__(self, path: Path, whole_bytes: int) -> None:
         """A row group whose values take more than `whole_bytes` is read in parts."""
         self._path, self._opening, self.whole_bytes = path.absolute(), object(), whole_bytes
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self.edges = [0, *accumulate(group.num_rows for group in groups)]
-        self.rows = self.edges[-1]
+        self.name, self.rows, self.facts = str(path), self.edges[-1], {"format": "Parquet"}
+        self.files, self.identity = [self._path], fingerprint_files([path])
+        if len(set(names := self.schema.names)) < len(names):
+            raise StreamkmError(f"{path} has several columns of one name. Rename them.")
 
     @property
     def schema(self) -> pa.Schema:
@@ -57,25 +77,34 @@ class RowGroups:
     def _metadata(self) -> pq.FileMetaData:
         return _footer(self._path, self._opening)[0]
 
+    def reader(self, columns: Sequence[int], row_bytes: int) -> BatchReader:
+        reader = ColumnReader(self, self._names(columns), row_bytes)
+        return BatchReader(reader.read, reader.segment_starts(), reader.read_bytes())
+
+    def _names(self, columns: Sequence[int]) -> Sequence[str]:
+        names = self.schema.names
+        return interned(tuple(names[at] for at in columns))
+
     def whole(self, group: int, columns: Sequence[str]) -> pa.Table:
         with pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False) as file:
-            return file.read_row_group(group, [*columns], use_threads=False)
+            return file.read_row_group(group, [*columns], use_threads=False).select([*columns])
 
     def batches(self, group: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         """A group's rows, `rows` at a time. No descriptor is held while this waits."""
         buffer = min(max(self.whole_bytes // (4 * len(columns)), 16 * KIB), MIB)  # For each column.
         source = _OpenPerReadFile(self._path)
         file = pq.ParquetFile(source, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
-        return file.iter_batches(rows, [group], [*columns], use_threads=False)
+        batches = file.iter_batches(rows, [group], [*columns], use_threads=False)
+        return (batch.select([*columns]) for batch in batches)
 
-    def scan(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def scan(self, columns: Sequence[int], batch_rows: int) -> Iterator[pa.RecordBatch]:
         for group in range(len(self.edges) - 1):
-            yield from self.batches(group, columns, batch_rows)
+            yield from self.batches(group, self._names(columns), batch_rows)
 
-    def may_have_nulls(self, columns: Sequence[str]) -> bool:
-        schema, wanted = self._metadata.schema, set(columns)
+    def may_have_nulls(self, columns: Sequence[int]) -> bool:
+        schema, wanted = self._metadata.schema, tuple(f"{name}." for name in self._names(columns))
         paths = [schema.column(leaf).path for leaf in range(len(schema))]
-        leaves = [at for at, path in enumerate(paths) if {path, path.rsplit(".", 2)[0]} & wanted]
+        leaves = [at for at, path in enumerate(paths) if f"{path}.".startswith(wanted)]
         for group in map(self._metadata.row_group, range(len(self.edges) - 1)):
             for found in (group.column(leaf).statistics for leaf in leaves if group.num_rows):
                 if found is None or not found.has_null_count or found.null_count:

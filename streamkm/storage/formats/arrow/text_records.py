@@ -1,0 +1,167 @@
+"""Text whose lines hold whole vectors: JSON Lines, and CSV with a vector in one cell.
+
+Arrow's parsers read blocks of lines on all threads, into a copy that every later pass reads.
+"""
+
+import io
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.runtime.context import Runtime
+from streamkm.storage.columns.names import may_be_bookkeeping
+from streamkm.storage.formats.arrow import column_choice as choice
+from streamkm.storage.formats.arrow.arrow_table import open_batches
+from streamkm.storage.formats.arrow.column_types import is_floating_vector
+from streamkm.storage.formats.arrow.ipc import copied
+from streamkm.storage.formats.arrow.source import arrow_errors, in_memory
+from streamkm.storage.formats.arrow.vectors import text_lengths
+from streamkm.storage.formats.text.dialect import SEPARATORS
+from streamkm.storage.formats.text.lines import MAX_LINE, TOO_LONG
+from streamkm.storage.formats.text.plain_text import Utf8File
+from streamkm.storage.table import Table
+
+HEAD_BYTES = 1 << 20
+
+Parser = Callable[[bytes], pa.Table]
+
+
+def open_json_lines(
+    file: Utf8File, options: ReadOptions, runtime: Runtime, spool: Callable[[], Path]
+) -> Table:
+    def parse(block: bytes, **typing: object) -> pa.Table:
+        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+        return pyarrow.json.read_json(
+            pa.py_buffer(block), whole, pyarrow.json.ParseOptions(**typing)
+        )
+
+    with arrow_errors(file.name, "JSON Lines"):
+        found = runtime.comm.on_root(lambda: parse(next(_blocks(file, 0, HEAD_BYTES))[1]).schema)
+    # Beside vectors, fields that come only later change nothing.
+    schema = pa.schema(map(_widened, found))
+    later = "ignore" if any(map(is_floating_vector, schema.types)) else "error"
+    schema = pa.schema(field for field in schema if later == "error" or field.type != pa.null())
+
+    def parse_block(block: bytes) -> pa.Table:
+        return parse(block, explicit_schema=schema, unexpected_field_behavior=later)
+
+    return _open_copy(file, 0, parse_block, "JSON Lines", options, runtime, spool)
+
+
+class VectorCells(NamedTuple):
+    separator: str
+    schema: pa.Schema
+    skipped: int  # Lines above the rows.
+    are_wanted: bool  # False if the user has chosen other columns.
+
+
+def open_vector_cells(
+    file: Utf8File,
+    cells: VectorCells,
+    options: ReadOptions,
+    runtime: Runtime,
+    spool: Callable[[], Path],
+) -> Table:
+    separator, schema, skipped, _ = cells
+
+    def parse(block: bytes) -> pa.Table:
+        types = pyarrow.csv.ConvertOptions(column_types=schema, strings_can_be_null=False)
+        return _read_csv(block, separator, types, column_names=schema.names)
+
+    return _open_copy(file, skipped, parse, "text", options, runtime, spool)
+
+
+def find_vector_cells(file: Utf8File, options: ReadOptions) -> VectorCells | None:
+    skipped = options.skip_lines or 0
+    _, head = next(_blocks(file, skipped, HEAD_BYTES // 16), (0, b""))
+    if head.count(b"\n") < 3:
+        _, head = next(_blocks(file, skipped, HEAD_BYTES), (0, b""))
+    given = options.separator and SEPARATORS.get(options.separator, options.separator)
+    for separator in [given] if given and len(given) == 1 else "\t,;|":
+        with suppress(pa.ArrowInvalid, UnicodeError):
+            first = _read_csv(head.partition(b"\n")[0] + b"\n", separator, None).schema.names
+            has_header = options.header == "yes" or not any(text_lengths([cell]) for cell in first)
+            table = _read_csv(head, separator, None, autogenerate_column_names=not has_header)
+            if len(set(names := table.schema.names)) < len(names):
+                continue
+            kinds = choice.column_kinds(in_memory(file.name, table), None)
+            vectors = {
+                at for at, kind in enumerate(kinds) if kind in (choice.PRINTED, choice.UNREADABLE)
+            }
+            if vectors:
+                wanted = options.dataset or vectors & {*options.picked_among(len(names), names)}
+                schema = pa.schema(map(_widened, table.schema))
+                return VectorCells(separator, schema, skipped + has_header, bool(wanted))
+    return None
+
+
+def _read_csv(block: bytes, separator: str, types: object, **naming: object) -> pa.Table:
+    whole = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, **naming)
+    marks = pyarrow.csv.ParseOptions(delimiter=separator)
+    return pyarrow.csv.read_csv(pa.py_buffer(block), whole, marks, types)
+
+
+def _widened(field: pa.Field, is_nested: bool = False) -> pa.Field:
+    """Later lines may have fractions where the first have none. Dates stay text."""
+    kind = field.type
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_widened(kind.value_field, is_nested=True)))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct([_widened(inner) for inner in kind]))
+    if pa.types.is_integer(kind) and not may_be_bookkeeping(field.name or "id"):
+        return field.with_type(pa.float64())
+    is_text = pa.types.is_temporal(kind) or (pa.types.is_null(kind) and is_nested)
+    return field.with_type(pa.string()) if is_text else field
+
+
+def _open_copy(
+    file: Utf8File,
+    skipped: int,
+    parse: Parser,
+    form: str,
+    options: ReadOptions,
+    runtime: Runtime,
+    spool: Callable[[], Path],
+) -> Table:
+    def parse_block(numbered: tuple[int, bytes]) -> pa.Table:
+        line, block = numbered
+        try:
+            return parse(block)
+        except pa.ArrowInvalid:
+            for number, text in enumerate(io.BytesIO(block), line + 1):
+                with arrow_errors(f"line {number} of {file.name}", form):
+                    parse(text) if text.strip() else None
+            raise
+
+    def produce() -> Iterator[pa.Table]:
+        blocks = _blocks(file, skipped, 4 * runtime.memory.text_bytes)
+        return runtime.pool.stream(parse_block, blocks)
+
+    with arrow_errors(file.name, form):
+        source = copied(file.name, produce, runtime, spool())
+    source.facts = {"format": form, **file.facts}
+    source.files, source.identity = file.originals, file.identity
+    return open_batches(source, options)
+
+
+def _blocks(file: Utf8File, skipped: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, with the number of lines above them."""
+    with arrow_errors(file.name, "text"), file.path.open("rb") as stream:
+        stream.seek(len(BOM_UTF8) if stream.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
+        for _ in range(skipped):
+            stream.readline(MAX_LINE)
+        while block := stream.read(size):
+            if len(rest := stream.readline(MAX_LINE)) == MAX_LINE:
+                raise StreamkmError(f"{file.name}: {TOO_LONG}")
+            if re.search(rb"\S", block := block + rest):
+                yield skipped, block
+            skipped += block.count(b"\n")

@@ -1,0 +1,116 @@
+"""Several files or arrays as one table: end to end as shards, or side by side as bands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from streamkm.core.errors import StreamkmError, file_errors
+from streamkm.core.messages import counted
+from streamkm.core.read_options import ReadOptions, listed_items
+from streamkm.runtime.memory_plan import PER_SHARD
+from streamkm.storage.arrays.array_table import ArrayTable
+from streamkm.storage.columns.bookkeeping import without_totals
+from streamkm.storage.files.paths import STDIN
+from streamkm.storage.formats.folders import Listing, check_not_parallel, list_shards
+from streamkm.storage.formats.shards import ShardedTable
+from streamkm.storage.open_file import RASTER_SUFFIXES, Opener, kind_of
+from streamkm.storage.table import Table
+from streamkm.storage.table_views import SideBySide, with_chosen_columns
+
+FILE_AXIS = "file"  # In --features, it makes the files bands.
+MANY_VECTORS, LONGEST_VECTOR = 16, 1 << 14
+MOST_BANDS = 1000
+
+OpenAll = Callable[[ReadOptions], list[Table]]
+
+
+def open_files(paths: Sequence[Path], options: ReadOptions, opener: Opener) -> Table:
+    name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+    runtime = opener.runtime
+    # One rank looks, so that all agree even while somebody adds a file.
+    listing = runtime.comm.on_root(lambda: _without_blanks(list_shards(paths)))
+    if not listing.shards:
+        raise StreamkmError(f"There are no rows in {name}.")
+    labels, files = zip(*listing.shards, strict=True)
+    runtime.memory.require({counted(len(files), "shard"): 0}, working=len(files) * PER_SHARD)
+    runtime.memory.take(len(files) * PER_SHARD)
+    if len(paths) == 1:
+        check_not_parallel(paths[0], labels, [file.suffix for file in files])
+
+    def open_all(reading: ReadOptions) -> list[Table]:
+        tables = (opener.file(file, reading) for file in files)
+        return [without_totals(t, runtime.comm) if t.text and files[1:] else t for t in tables]
+
+    may_be_bands = options.features is None and 1 < len(files) <= MOST_BANDS and _are_rasters(files)
+    if may_be_bands and _are_bands(name, open_all(ReadOptions())):
+        options = replace(options, features=(FILE_AXIS, "band"))
+    table = join(name, labels, open_all, options, paths[0] if len(paths) == 1 else None)
+    table.facts = listing.facts(dict(table.facts))
+    return table
+
+
+def join(
+    name: str, labels: Sequence[str], open_all: OpenAll, options: ReadOptions, folder: Path | None
+) -> Table:
+    features = options.features if options.features is not None else options.fallback("features")
+    if features is not None and FILE_AXIS in (axes := listed_items(features)):
+        own = tuple(axis for axis in axes if axis != FILE_AXIS)
+        bands = SideBySide(name, open_all(ReadOptions(dataset=options.dataset, features=own)))
+        bands.facts = {"bands": ", ".join(labels)}
+        return with_chosen_columns(bands, options)
+    tables = open_all(options)
+    if _are_vectors(name, tables, options):
+        tables = open_all(replace(options, features=0))
+    elif folder and any(table.shape[0] > 1 for table in tables):
+        check_not_parallel(folder, labels, [table.shape[0] for table in tables])
+    if any(table.first_index is not None for table in tables):
+        from streamkm.storage.formats.text.text_table import share_indices
+
+        share_indices(tables, options)
+    if shards := [pair for pair in zip(labels, tables, strict=True) if pair[1].shape[0]]:
+        return ShardedTable(name, shards)
+    raise StreamkmError(f"There are no rows in {name}.")
+
+
+def _are_rasters(files: Sequence[Path]) -> bool:
+    return all(kind_of(file) in RASTER_SUFFIXES for file in files)
+
+
+def _are_bands(name: str, rasters: Sequence[Table]) -> bool:
+    """Rasters of one place are bands, and those of different places tiles."""
+    if not (grid := rasters[0].grid) or any(raster.grid != grid for raster in rasters):
+        return False
+    if not grid.transform and all(raster.shape[1] == 1 for raster in rasters):
+        raise StreamkmError(
+            f"The images in {name} have one size and no coordinates. If they are bands of one "
+            f"scene, pass `--features {FILE_AXIS}`; if they are several, `--features band`."
+        )
+    return bool(grid.transform)
+
+
+def _are_vectors(name: str, tables: Sequence[Table], options: ReadOptions) -> bool:
+    """Whether each file is one row, and not a part of one column."""
+    shapes = {(*t.all_axes.shape,) if isinstance(t, ArrayTable) else () for t in tables}
+    if options.features is not None or len(tables) < 2 or len(shapes) > 1:
+        return False
+    if len(shape := shapes.pop()) != 1 or not 1 < shape[0] <= LONGEST_VECTOR:
+        return False
+    if (features := options.fallback("features")) is not None:
+        return features in (0, "0")
+    if options.fallback("width") is not None:
+        return options.fallback("width") > 1
+    if len(tables) < MANY_VECTORS:
+        raise StreamkmError(
+            f"Each file in {name} has {shape[0]:,} numbers. If those are one row, pass "
+            "`--features 0`; if the files are parts of one column, `--features none`."
+        )
+    return True
+
+
+def _without_blanks(listing: Listing) -> Listing:
+    return replace(listing, shards=[shard for shard in listing.shards if not is_blank(shard[1])])
+
+
+def is_blank(path: Path) -> bool:
+    with file_errors(path, "read"):
+        return path != STDIN and path.is_file() and not path.stat().st_size

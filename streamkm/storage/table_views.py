@@ -1,0 +1,93 @@
+"""Tables that are made of others: part of one, or several side by side."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array, row_type
+from streamkm.core.errors import StreamkmError
+from streamkm.core.read_options import ReadOptions
+from streamkm.storage.table import Table
+
+_SHARED = ("name", "dtype", "decoded", "resident", "text", "read_bytes", "id_width", "has_header")
+
+
+class Narrowed(Table):
+    """Some of a table's columns, in any order, and its first `count` rows."""
+
+    def __init__(self, table: Table, columns: Sequence[int], count: int | None = None) -> None:
+        vars(self).update({name: getattr(table, name) for name in (*_SHARED, "facts", "grid")})
+        self._table, self._columns = table, [*columns]
+        self.shape = (table.shape[0] if count is None else count, len(columns))
+        self.segment_starts = [start for start in table.segment_starts if start < self.shape[0]]
+        self.column_names = table.column_names and [table.column_names[at] for at in columns]
+        self._is_all = self._columns == [*range(table.shape[1])]
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._picked(self._table.read(start, stop))
+
+    def head(self, count: int) -> Array:
+        return self._picked(self._table.head(count))
+
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        return self._table.read_ids(start, stop)
+
+    def identity(self) -> dict[str, Any]:
+        return self._table.identity() | {"rows": self.shape[0], "columns": self._columns}
+
+    def files(self) -> list[Path]:
+        return self._table.files()
+
+    def content(self, share: float) -> Any:
+        return self._table.content(share)
+
+    def _picked(self, rows: Array) -> Array:
+        return rows if self._is_all else rows.take(self._columns, axis=1)
+
+
+def with_chosen_columns(table: Table, options: ReadOptions) -> Table:
+    picked = options.picked_among(table.shape[1], table.column_names)
+    return table if picked == [*range(table.shape[1])] else Narrowed(table, picked)
+
+
+class SideBySide(Table):
+    """The bands of a raster, from several arrays or files."""
+
+    def __init__(self, name: str, bands: Sequence[Table]) -> None:
+        self.name, self._bands, first = name, bands, bands[0]
+        for band in bands:
+            if band.shape[0] != first.shape[0] or band.grid != first.grid:
+                raise StreamkmError(
+                    f"{band.name} ({_extent(band)}) and {first.name} ({_extent(first)}) are not on "
+                    "one grid, so they cannot be bands of one raster. Resample or reproject them."
+                )
+        self.shape, self.grid = (first.shape[0], sum(band.shape[1] for band in bands)), first.grid
+        self.dtype = row_type(np.result_type(*{band.dtype for band in bands}))
+        slowest = max(bands, key=lambda band: band.read_bytes)
+        self.decoded, self.segment_starts = slowest.decoded, slowest.segment_starts
+        longest = max(np.diff([*self.segment_starts, first.shape[0]]).tolist(), default=0)
+        self.read_bytes = slowest.read_bytes + self.decoded * longest * self.row_bytes
+
+    def read(self, start: int, stop: int) -> Array:
+        rows, at = np.empty((stop - start, self.shape[1]), self.dtype), 0
+        for band in self._bands:
+            rows[:, at : at + band.shape[1]] = band.read(start, stop)
+            at += band.shape[1]
+        return rows
+
+    def identity(self) -> dict[str, Any]:
+        return {"bands": [band.identity() for band in self._bands]}
+
+    def files(self) -> list[Path]:
+        return [*dict.fromkeys(file for band in self._bands for file in band.files())]
+
+    def content(self, share: float) -> Any:
+        """Variables of one file need its bytes only once."""
+        distinct = {(*band.files(),): band for band in self._bands}
+        return [band.content(share) for band in distinct.values()]
+
+
+def _extent(table: Table) -> str:
+    return " × ".join(map("{:,}".format, table.grid.shape if table.grid else table.shape[:1]))
