@@ -73,6 +73,7 @@ class BlockReader:
         self._keep = bisect_right(self._segments, owned.start + kept_rows, key=attrgetter("stop"))
         self._kept: dict[int, Array] = {}
         self._backwards = False
+        self._taken_early: tuple[Array, ScratchArray] | None = None
 
     @classmethod
     def over(cls, stored: ScratchArray, runtime: Runtime, k: int) -> "BlockReader":
@@ -83,6 +84,7 @@ class BlockReader:
 
     def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
         start, stop, _ = (rows or slice(None)).indices(self.count)
+        self._taken_early = None
         first = bisect_right(self._segments, self.owned.start + start, key=attrgetter("stop"))
         last = bisect_left(self._segments, self.owned.start + stop, key=attrgetter("start"))
         # Going back and forth finds the end of the last pass still in the system's cache.
@@ -119,8 +121,27 @@ class BlockReader:
         complete = rows[np.isfinite(rows).all(axis=1)]
         return complete if len(complete) else np.zeros((1, self.width))
 
+    def map_and_take(self, work: Callable[[Block], object], indices: Array) -> None:
+        """A pass that spares a `take` of these indices its own, if that comes before the next."""
+        taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
+
+        def visit(block: Block) -> None:
+            work(block)
+            part = slice(*np.searchsorted(indices, [block.rows.start, block.rows.stop]))
+            taken[part] = block.stored[indices[part] - block.rows.start]
+
+        self.map(visit)
+        self._taken_early = indices, taken
+
+    @property
+    def keeps_all(self) -> bool:
+        return self._keep == len(self._segments)
+
     def take(self, indices: Array | ScratchArray) -> ScratchArray:
         """The stored rows at ascending indices, counted from this rank's first row."""
+        if self._taken_early and np.array_equal(self._taken_early[0], indices[:]):
+            taken, self._taken_early = self._taken_early[1], None
+            return taken
         taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
         starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
         edges = np.searchsorted(indices[:], starts)

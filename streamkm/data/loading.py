@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.normalization import Normalization
 from streamkm.core.settings import Settings
 from streamkm.data.blocks import BlockReader
 from streamkm.data.statistics import MOMENT_BYTES, StatisticsCollector
+from streamkm.engines.interface import Block
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.scratch import ScratchArray, ScratchSpace
 from streamkm.storage.table import DataStatistics, Table
@@ -23,8 +25,12 @@ def statistics_of(
     row_number: Callable[[int], int],
     moments: bool,
     runtime: Runtime,
+    sampled: Callable[[], Array | None],
 ) -> DataStatistics:
-    """What `convert` recorded, or else what one pass finds; for very wide rows, several."""
+    """What `convert` recorded, or else what one pass finds; for very wide rows, several.
+
+    The pass also takes the rows that are likely to be `sampled` next.
+    """
     recorded = blocks.table.statistics
     if recorded and (recorded.mean or not moments):
         return recorded
@@ -34,7 +40,14 @@ def statistics_of(
 
     def statistics(column_group: range) -> DataStatistics:
         collector = StatisticsCollector(count, column_group)
-        blocks.map(lambda block: collector.add(block.rows.start, block.stored))
+
+        def add(block: Block) -> None:
+            collector.add(block.rows.start, block.stored)
+
+        if blocks.keeps_all or (indices := sampled()) is None:
+            blocks.map(add)
+        else:
+            blocks.map_and_take(add, indices)
         return collector.finish(runtime.comm, row_number)
 
     found = [*map(statistics, column_groups)]

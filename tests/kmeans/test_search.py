@@ -15,6 +15,7 @@ import streamkm
 from streamkm.kmeans.init.auto.schedule import EFFORTS, Schedule
 from streamkm.output.checkpoints import Checkpoints
 from streamkm.runtime.progress import Progress
+from streamkm.storage.arrays.uncompressed import UncompressedArray
 
 
 def loss_of(rows, labels):
@@ -164,3 +165,14 @@ def test_the_search_resumes_on_other_ranks(tmp_path):
     assert json.loads(done.stdout)["resumed_from"] == 0
     assert "Resuming the search" in done.stderr
     assert differences(streamkm.load(tmp_path / "again.h5"), whole) == []
+
+
+def test_the_sample_is_taken_in_the_pass_for_statistics(tmp_path, monkeypatch):
+    def counting(read):
+        return lambda table, *rows: (found := read(table, *rows), counts.append(len(found)))[0]
+
+    np.save(path := tmp_path / "rows.npy", rows := blobs(400_000, 16))
+    whole, counts = streamkm.cluster(rows, 10), []
+    monkeypatch.setattr(UncompressedArray, "read", counting(UncompressedArray.read))
+    assert differences(streamkm.cluster(path, 10, memory="250M"), whole) == []
+    assert len(rows) < sum(counts) < 2.2 * len(rows)

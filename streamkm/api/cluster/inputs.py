@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.api.cluster.given_centers import GivenCenters, open_centers
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.read_options import ReadOptions, WeightOptions
@@ -18,6 +19,7 @@ from streamkm.data.statistics import check_statistics
 from streamkm.engines.interface import EngineFactory
 from streamkm.jobs.job import Job
 from streamkm.jobs.store_conversion import StoreConverter
+from streamkm.kmeans.init.initializers import likely_sample
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.scratch import ScratchArray
@@ -103,7 +105,12 @@ def load_dataset(
     def row_number(own: int) -> int:
         return owned.start + (own if sampled is None else int(sampled[own : own + 1][0]))
 
-    statistics = statistics_of(blocks, count, row_number, settings.normalize == "standard", runtime)
+    def next_sample() -> Array | None:
+        is_plain = sampled is None and weights is None
+        return likely_sample(count, blocks.width, k, settings, owned) if is_plain else None
+
+    moments = settings.normalize == "standard"
+    statistics = statistics_of(blocks, count, row_number, moments, runtime, next_sample)
     check_statistics(statistics, table, settings.missing)
     if count - statistics.incomplete < k:
         raise StreamkmError(

@@ -14,7 +14,7 @@ from streamkm.kmeans.init.auto.schedule import EFFORTS
 from streamkm.kmeans.init.model_selection import Candidates, silhouette_shape
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.init.plus_plus import plus_plus, plus_plus_size
-from streamkm.kmeans.init.sampling import draw_sample, random_rows
+from streamkm.kmeans.init.sampling import draw_sample, random_rows, stratified_indices
 from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
 from streamkm.kmeans.state import InitialCenters
 
@@ -38,6 +38,15 @@ def initialize(
         yield from _initialize_once(data, ks[0], settings.init, rng, chosen)
     else:
         yield _best_of_several(data, ks, settings, rng)
+
+
+def likely_sample(count: int, width: int, k: int, settings: Settings, owned: range) -> Array | None:
+    """The rows that `initialize` takes first if all count alike, from the first of `owned`."""
+    size = schedule_for(count, width, [k], settings).sample_size
+    if not (isinstance(settings.init, str) and settings.init == "auto") or size == count:
+        return None
+    rng = CounterRng.from_seed(settings.seed).child("sample")
+    return stratified_indices(count, size, rng, owned) - owned.start
 
 
 def stop_criteria(data: Dataset, k: int, settings: Settings) -> StopCriteria:

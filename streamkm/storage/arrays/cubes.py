@@ -1,6 +1,6 @@
 """An array of any number of axes as rows: some axes make a row, and the others count the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -64,18 +64,28 @@ class FlattenedArray(StoredArray):
         return self._starts
 
     def read(self, start: int, stop: int) -> Array:
+        parts = [*self._parts(start, stop)]
+        if len(parts) == 1 and parts[0].flags.c_contiguous:
+            return parts[0]
         rows, at = self.empty(stop - start), 0
+        for part in parts:
+            _copy(part, rows[at : (at := at + len(part))])
+        return rows
+
+    def take(self, indices: Array) -> Array:
+        at, taken = int(indices[0]), []
+        for part in self._parts(at, int(indices[-1]) + 1):
+            taken.append(part[indices[(indices >= at) & (indices < at + len(part))] - at])
+            at += len(part)
+        return np.ascontiguousarray(np.concatenate(taken))
+
+    def _parts(self, start: int, stop: int) -> Iterator[Array]:
+        """The rows, box by box, in the order in which their values lie."""
         for part in boxes(self._counts, start, stop):
             box = [slice(0, length) for length in self._stored.shape]
             for axis, within in zip(self._axes, part, strict=False):
                 box[axis] = within
-            values = self._stored.box(tuple(box)).transpose(self._axes)
-            if values.size == rows.size and values.flags.c_contiguous:
-                return values.reshape(rows.shape)
-            count = values.size // self.shape[1]
-            _copy(values.reshape(count, -1), rows[at : at + count])
-            at += count
-        return rows
+            yield self._stored.box(tuple(box)).transpose(self._axes).reshape(-1, self.shape[1])
 
     def _cut(self, chunks: Sequence[int], largest: int) -> None:
         """Along the outermost axis at which a segment can hold whole chunks and stay small."""

@@ -10,10 +10,10 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import KIB
 from streamkm.storage.arrays.stored_array import Box, StoredArray, chunk_parts
-from streamkm.storage.files.byte_ranges import LEAST_MAPPED, map_range, read_range, read_scattered
+from streamkm.storage.files.byte_ranges import map_range, read_range, read_scattered
 
 LEAST_GAP = 32 * KIB  # Wanted rows that lie closer are sooner fetched with all between them.
-LEAST_RUN = 1 << 60  # Shorter runs of a box are sooner mapped than read one by one.
+LEAST_RUN = 64 * KIB  # Shorter runs of a box are not worth a call each.
 
 
 class UncompressedArray(StoredArray):
@@ -65,14 +65,16 @@ class UncompressedArray(StoredArray):
             return self._read_within(start, stop)
         cut = max(axis for axis in range(len(box)) if sizes[axis] < self.shape[axis])
         run = prod(sizes[cut:]) * self.dtype.itemsize  # Bytes that lie end to end.
-        if self._mapped and run < LEAST_RUN and (stop - start) * self.row_bytes >= LEAST_MAPPED:
-            content = map_range(file, offset, (stop - start) * self.row_bytes, eager=False)
-            return self._typed(content, stop - start)[:, *box[1:]]
         firsts = np.ix_(*(range(part.start, part.stop) for part in box[:cut]))
         rest = [part.start for part in box[cut:]]
         cells = np.ravel_multi_index((firsts[0] - start, *firsts[1:], *rest), self.shape)
-        offsets = (offset + cells.ravel() * self.dtype.itemsize).tolist()
-        return read_scattered(file, offsets, run).view(self.dtype).reshape(sizes)
+        places = (cells.ravel() * self.dtype.itemsize).tolist()
+        if not self._mapped:
+            runs = read_scattered(file, [offset + place for place in places], run)
+            return runs.view(self.dtype).reshape(sizes)
+        wanted = [range(place, place + run) for place in places] if run >= LEAST_RUN else []
+        content = map_range(file, offset, (stop - start) * self.row_bytes, wanted)
+        return self._typed(content, stop - start)[:, *box[1:]]
 
     def file_of(self, row: int) -> str:
         return self._place(row)[0]

@@ -60,11 +60,12 @@ class _MappedBytes:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "u1"}
         self.addresses.add(address)
 
-    def load(self) -> bool:
+    def load(self, start: int, size: int) -> bool:
         """False if the pages cannot be read. A system that lacks this advice refuses it."""
         # In huge pages, a cold file comes in at twice the speed, for a third of the CPU time.
         _libc.madvise(self._address, self._size, MADV_HUGEPAGE)
-        failed = _libc.madvise(self._address, self._size, MADV_POPULATE_READ)
+        skip = start % mmap.PAGESIZE
+        failed = _libc.madvise(self._address + start - skip, size + skip, MADV_POPULATE_READ)
         return not failed or ctypes.get_errno() == errno.EINVAL
 
     def __del__(self) -> None:
@@ -72,11 +73,11 @@ class _MappedBytes:
         self._unmap(self._address, self._size)
 
 
-def map_range(file: str, offset: int, size: int, eager: bool = True) -> Array:
+def map_range(file: str, offset: int, size: int, wanted: Sequence[range] | None = None) -> Array:
     """A read-only view of the bytes, or a copy where a mapping would not pay or cannot be had.
 
-    An `eager` mapping gets all its pages at once. That is faster than faulting them in, and a
-    disk that fails gives an error rather than SIGBUS.
+    The `wanted` parts of it, by default all, get their pages at once. That is faster than
+    faulting them in, and a disk that fails gives an error rather than SIGBUS.
     """
     if size >= LEAST_MAPPED and len(_MappedBytes.addresses) < MOST_MAPPINGS:
         skip = offset % mmap.ALLOCATIONGRANULARITY
@@ -86,7 +87,8 @@ def map_range(file: str, offset: int, size: int, eager: bool = True) -> Array:
             )
         if address != -1:
             mapping = _MappedBytes(address, skip + size)
-            if not eager or size > MOST_EAGER or mapping.load():
+            parts = [range(size)] * (size <= MOST_EAGER) if wanted is None else wanted
+            if all(mapping.load(skip + part.start, len(part)) for part in parts):
                 return np.asarray(mapping)[skip:]
     return read_range(file, offset, size)
 

@@ -142,9 +142,15 @@ class ArrowTable(Table):
     def _id_lengths(self, column: int) -> tuple[int, int]:
         """The longest, and the highest mean of a batch. Whole documents end the search early."""
         longest, mean = 1, 0
-        first = islice(self._source.scan([column], 64), int(self._source.rows > 1024))
-        for batch in chain(first, self._source.scan([column], 2048)):
-            lengths = values_of(pc.binary_length(_as_ids(batch.column(0))), np.int32)
+        is_whole = pa.types.is_integer(kind := self._source.schema.field(column).type)
+        first = islice(
+            self._source.scan([column], 64), int(self._source.rows > 1024 and not is_whole)
+        )
+        for batch in chain(first, self._source.scan([column], IDS_AT_ONCE if is_whole else 2048)):
+            ids = batch.column(0)
+            if is_whole and len(numbers := values_of(ids.drop_null(), kinds.numpy_type(kind))):
+                ids = as_arrow(np.array([numbers.min(), numbers.max()]))
+            lengths = values_of(pc.binary_length(_as_ids(ids)), np.int32)
             longest = max(longest, int(lengths.max(initial=0)))
             mean = max(mean, int(lengths.sum()) // max(len(lengths), 1))
             if longest > MAX_ID:

@@ -16,6 +16,7 @@ from streamkm.core.errors import StreamkmError, file_errors
 from streamkm.core.read_options import ReadOptions
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_DECODED_BYTE
+from streamkm.storage.arrays.chunked import LEAST_CHUNK_IN_PLACE
 from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.formats.arrow.arrow_table import open_batches
 from streamkm.storage.formats.arrow.column_types import is_number, is_text
@@ -90,12 +91,12 @@ class IpcSource(BatchSource):
         return self._index.schema
 
     def reader(self, columns: Sequence[int], row_bytes: int) -> BatchReader:
-        edges = self._index.edges
-        if not self.decoded:
-            return BatchReader(partial(self._read, columns))
+        edges, read = self._index.edges, partial(self._read, columns)
         largest = max(np.diff(edges).tolist(), default=0) * row_bytes
         starts = sorted(set(edges[:-1]) - {self.rows})
-        return BatchReader(partial(self._read, columns), starts, PER_DECODED_BYTE * largest // 2)
+        if self.decoded:
+            return BatchReader(read, starts, PER_DECODED_BYTE * largest // 2)
+        return BatchReader(read, starts if largest >= LEAST_CHUNK_IN_PLACE else ())
 
     def scan(self, columns: Sequence[int], batch_rows: int) -> Iterator[pa.RecordBatch]:
         if not self.decoded:

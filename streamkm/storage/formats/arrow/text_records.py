@@ -4,7 +4,6 @@ Arrow's parsers read blocks of lines on all threads, into a copy that every late
 """
 
 import io
-import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -132,11 +131,14 @@ def _open_copy(
     runtime: Runtime,
     spool: Callable[[], Path],
 ) -> Table:
-    def parse_block(numbered: tuple[int, bytes]) -> pa.Table:
-        line, block = numbered
+    def parse_block(placed: tuple[int, bytes]) -> pa.Table:
+        offset, block = placed
         try:
             return parse(block)
         except pa.ArrowInvalid:
+            with file.path.open("rb") as stream:
+                sizes = (min(HEAD_BYTES, offset - at) for at in range(0, offset, HEAD_BYTES))
+                line = sum(stream.read(size).count(b"\n") for size in sizes)
             for number, text in enumerate(io.BytesIO(block), line + 1):
                 with arrow_errors(f"line {number} of {file.name}", form):
                     parse(text) if text.strip() else None
@@ -154,14 +156,14 @@ def _open_copy(
 
 
 def _blocks(file: Utf8File, skipped: int, size: int) -> Iterator[tuple[int, bytes]]:
-    """Whole lines, with the number of lines above them."""
+    """Whole lines, each time with their offset."""
     with arrow_errors(file.name, "text"), file.path.open("rb") as stream:
         stream.seek(len(BOM_UTF8) if stream.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
         for _ in range(skipped):
             stream.readline(MAX_LINE)
         while block := stream.read(size):
+            offset = stream.tell() - len(block)
             if len(rest := stream.readline(MAX_LINE)) == MAX_LINE:
                 raise StreamkmError(f"{file.name}: {TOO_LONG}")
-            if re.search(rb"\S", block := block + rest):
-                yield skipped, block
-            skipped += block.count(b"\n")
+            if not (block := block + rest).isspace():
+                yield offset, block
