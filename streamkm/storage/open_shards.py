@@ -39,7 +39,7 @@ def open_files(paths: Sequence[Path], options: ReadOptions, opener: Opener) -> T
 
     def open_all(reading: ReadOptions) -> list[Table]:
         tables = (opener.file(file, reading) for file in files)
-        return [without_totals(t, runtime.comm) if t.text and files[1:] else t for t in tables]
+        return [without_totals(t, runtime.comm) if t.is_slow and files[1:] else t for t in tables]
 
     may_be_bands = options.features is None and 1 < len(files) <= MOST_BANDS and _are_rasters(files)
     if may_be_bands and _are_bands(name, open_all(ReadOptions())):

@@ -35,7 +35,7 @@ class Table(ABC):
     segment_starts: Sequence[int] = ()  # Ascending. A segment is what is best read at once.
     decoded = False  # True if any read costs whole segments, which are decompressed or parsed.
     resident = False  # True for an array that is in the caller's memory already.
-    text = False  # True if reading is parsing: too slow to repeat on every pass.
+    is_slow = False  # True if reading, such as parsing text, is too slow to repeat on every pass.
     read_bytes = 0  # The memory that a thread needs to decode a segment.
     id_width = 0  # The bytes of the longest id; 0 if rows have no names.
     column_names: Sequence[str] | None = None

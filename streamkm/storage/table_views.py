@@ -11,7 +11,16 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
 from streamkm.storage.table import Table
 
-_SHARED = ("name", "dtype", "decoded", "resident", "text", "read_bytes", "id_width", "has_header")
+_SHARED = (
+    "name",
+    "dtype",
+    "decoded",
+    "resident",
+    "is_slow",
+    "read_bytes",
+    "id_width",
+    "has_header",
+)
 
 
 class Narrowed(Table):
@@ -67,6 +76,7 @@ class SideBySide(Table):
         self.dtype = row_type(np.result_type(*{band.dtype for band in bands}))
         slowest = max(bands, key=lambda band: band.read_bytes)
         self.decoded, self.segment_starts = slowest.decoded, slowest.segment_starts
+        self.is_slow = any(band.is_slow for band in bands)
         longest = max(np.diff([*self.segment_starts, first.shape[0]]).tolist(), default=0)
         self.read_bytes = slowest.read_bytes + self.decoded * longest * self.row_bytes
 

@@ -195,6 +195,20 @@ def test_vectors_that_cannot_be_read_are_refused(form):
     gives(with_cells((str([*range(2 + at % 3)]) for at in range(N)), "tags"))
 
 
+@pytest.mark.parametrize("above", ["Sales\n\n", "sep=,\n", "Title,,\nby,me\n", "  \n"])
+def test_titles_do_not_hide_vectors(above):
+    text = pd.DataFrame({"stars": RANDOM, "v": VECTORS["json"]}).to_csv()
+    Path("t.csv").write_text(above + text.replace("\n9,", "\n \n9,"))
+    gives("t.csv")
+    Path("t.csv").write_text(above + text.replace("\n9,", "\n9,,"))
+    refused("t.csv", f"line {11 + above.count(chr(10))} of t.csv")
+
+
+def test_json_may_hold_what_python_writes_for_nan():
+    Path("t.jsonl").write_text(json.dumps({"id": "a, NaN]", "v": [np.nan, -np.inf, 1]}))
+    assert ids_in(gives("t.jsonl", [[np.nan, np.nan, 1]])).tolist() == [b"a, NaN]"]
+
+
 def test_lists_of_whole_numbers_give_way_to_fractions():
     gives(pa.table({"tokens": [[*range(at)] for at in range(N)], "v": [*ROWS]}))
 

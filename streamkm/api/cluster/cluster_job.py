@@ -14,7 +14,7 @@ from streamkm.api.cluster.checkpointed_fit import CheckpointedFit
 from streamkm.api.cluster.dominant_column import dominant_column
 from streamkm.api.cluster.inputs import (
     ClusterInputs,
-    convert_large_text,
+    convert_if_slow,
     is_named,
     load_dataset,
     open_inputs,
@@ -89,7 +89,7 @@ def run_clustering(
 
         provenance = job.provenance(data, read_options, inputs.table, fingerprint)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
-        inputs = replace(inputs, table=convert_large_text(job, inputs.table))
+        inputs = replace(inputs, table=convert_if_slow(job, inputs.table))
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
         if advice := dominant_column(dataset, inputs.table.column_names):
             job.runtime.progress.say(job.runtime.progress.spell_options(advice))

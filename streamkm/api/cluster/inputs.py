@@ -62,10 +62,10 @@ def open_inputs(
     return ClusterInputs(table, weights, centers)
 
 
-def convert_large_text(job: Job, table: Table) -> Table:
-    """Text that will not stay in memory is converted, so that it is parsed only once."""
+def convert_if_slow(job: Job, table: Table) -> Table:
+    """Text and the like that will not stay in memory is converted, to be decoded only once."""
     size = table.shape[0] * table.row_bytes
-    if not table.text or size <= job.runtime.memory.parsed_text_bytes * job.runtime.comm.size:
+    if not table.is_slow or size <= job.runtime.memory.parsed_text_bytes * job.runtime.comm.size:
         return table
     store = job.target.subfolder("input") / "rows.zarr"
     converter = StoreConverter(table, StoreOptions())

@@ -94,6 +94,7 @@ class ArrayTable(Table):
     def _read_from(self, stored: StoredArray) -> None:
         self._stored, self.shape = stored, (stored.shape[0], prod(stored.shape[1:]))
         self.segment_starts, self.read_bytes = stored.segment_starts(), stored.read_bytes
+        self.is_slow = stored.is_slow
         if stored.decoded and (self._packing or self.dtype != stored.dtype):
             self.read_bytes += min(stored.segment_rows, self.shape[0]) * self.row_bytes
 

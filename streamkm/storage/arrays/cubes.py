@@ -95,6 +95,7 @@ class FlattenedArray(StoredArray):
                 break
         length = self._counts[axis]
         step = segment_length(min(chunk, length), inner * self.row_bytes, largest)
+        self.is_slow = step < min(chunk, length) or prod(chunks[:axis]) > 1
         self.segment_rows = min(step, length) * inner
         outer = np.arange(0, self.shape[0], length * inner)
         self._starts = np.add.outer(outer, np.arange(0, length, step) * inner).ravel().tolist()

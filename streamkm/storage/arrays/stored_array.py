@@ -20,6 +20,7 @@ class StoredArray(ABC):
     """Read by ranges of the first axis, from any thread."""
 
     decoded = False  # True if any read costs whole segments.
+    is_slow = False  # True if a pass decodes each chunk several times.
     read_bytes = 0  # The memory that a thread needs to decode one.
     chunks: Sequence[int] | None = None  # The shape of what is decoded at once.
 

@@ -64,7 +64,7 @@ def _ends_in_totals(table: Table) -> bool:
         return False
     last_id = next(table.read_ids(count, count + 1))[0].decode() if table.id_width else ""
     is_named = bool(_TOTAL.fullmatch(last_id.strip(" :*")))
-    is_cheap = table.text or not table.decoded or count * table.row_bytes <= CHEAP_BYTES
+    is_cheap = table.is_slow or not table.decoded or count * table.row_bytes <= CHEAP_BYTES
     if not (is_named or (is_cheap and count >= 5)):
         return False
     last = table.read(count, count + 1)[0].astype(np.float64)

@@ -40,7 +40,7 @@ class ShardedTable(Table):
             start + cut for start, table in placed for cut in self._cuts_within(table)
         ]
         self.read_bytes = max(table.read_bytes for table in tables)
-        self.text = any(table.text for table in tables)
+        self.is_slow = any(table.is_slow for table in tables)
         widths = [table.id_width for table in tables]
         self.id_width = max(widths) if all(widths) else 0
         self.facts: dict[str, str] = {"shards": _summary(self._labels), **_common_facts(tables)}

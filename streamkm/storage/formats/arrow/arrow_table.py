@@ -46,12 +46,14 @@ class ArrowTable(Table):
         self._chosen = chosen = select_columns(source, options, has_ids=bool(self._numbered))
         self._names = names = interned(tuple(schema.field(at).name for at in chosen.values))
         types = {schema.field(at).type for at in chosen.values}
-        self.dtype, self.text = self._row_type(types), any(map(kinds.is_text, types))
+        self.dtype, self.is_slow = self._row_type(types), any(map(kinds.is_text, types))
         self.shape = (source.rows, self._vector_width(*types) if chosen.listed else len(names))
         if not chosen.listed:  # pandas numbers the columns that have no names.
             self.column_names, self.has_header = names, not all(map(str.isdigit, names))
-        row_bytes = self.shape[1] * (PRINTED_BYTES if self.text else self.dtype.itemsize)
+        row_bytes = self.shape[1] * (PRINTED_BYTES if self.is_slow else self.dtype.itemsize)
         self._read, self.segment_starts, self.read_bytes = source.reader(chosen.values, row_bytes)
+        if self.is_slow and not self.decoded:  # Parsing takes several times the text's size.
+            self.segment_starts = range(0, source.rows, MIB // max(row_bytes, 1) + 1)
         self.facts = facts = {**source.facts, **chosen.facts}
         if self._numbered:
             self.id_width = max(len(str(self._numbered[end])) for end in (0, -1))

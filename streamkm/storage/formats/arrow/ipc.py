@@ -65,6 +65,7 @@ def copied(
                 with file_errors(path, "write"):
                     writer.write(table.cast(schema))
                 runtime.progress.advance(len(table))
+        pa.default_memory_pool().release_unused()
         return Path(path)
 
     return IpcSource(name, runtime.comm.on_root(write), runtime)
@@ -95,7 +96,7 @@ class IpcSource(BatchSource):
         largest = max(np.diff(edges).tolist(), default=0) * row_bytes
         starts = sorted(set(edges[:-1]) - {self.rows})
         if self.decoded:
-            return BatchReader(read, starts, PER_DECODED_BYTE * largest // 2)
+            return BatchReader(read, starts, (PER_DECODED_BYTE - 1) * largest)
         return BatchReader(read, starts if largest >= LEAST_CHUNK_IN_PLACE else ())
 
     def scan(self, columns: Sequence[int], batch_rows: int) -> Iterator[pa.RecordBatch]:
@@ -107,7 +108,8 @@ class IpcSource(BatchSource):
         )
 
     def _read(self, columns: Sequence[int], start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        edges, offsets, wanted = self._index.edges, self._index.offsets, sorted(columns)
+        edges, offsets = self._index.edges, self._index.offsets
+        wanted = sorted(columns) if self.decoded else []  # Empty for all.
         with pa.memory_map(self._path) as file:
             content = file.read_buffer()
         if offsets is None:
@@ -115,7 +117,9 @@ class IpcSource(BatchSource):
         while start < stop:
             number = bisect_right(edges, start) - 1
             if offsets is None:
-                batch = reader.get_batch(number).select([places[column] for column in columns])
+                batch = reader.get_batch(number).select(
+                    [places.get(column, column) for column in columns]
+                )
             else:
                 message = pa.ipc.read_message(content.slice(offsets[number]))
                 batch = pa.ipc.read_record_batch(message, self.schema).select([*columns])
@@ -126,28 +130,37 @@ class IpcSource(BatchSource):
 
     def _find_batches(self) -> BatchIndex:
         with pa.memory_map(self._path) as file:
-            content, offsets, lengths = file.read_buffer(), [], []
-        is_file = content[: len(FILE_MARK)] == FILE_MARK
-        if is_file:
-            schema = pa.ipc.open_file(content).schema
-            cheap = min(range(len(schema)), key=lambda at: _cost(schema.types[at]), default=0)
-            reader = _open_file(content, [cheap])
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
+            content, lengths = file.read_buffer(), []
+        if content[: len(FILE_MARK)] != FILE_MARK:
             batches = pa.ipc.open_stream(stream := pa.BufferReader(content))
-            schema, offsets = batches.schema, [stream.tell()]
-        inside, is_compressed = range(content.address, content.address + content.size), False
-        for batch in batches:
-            lengths.append(len(batch))
-            offsets += [] if is_file else [stream.tell()]
-            values = [column.buffers()[-1] for column in batch.columns[:8]]
-            is_compressed |= any(part and part.address not in inside for part in values)
-        edges = [0, *accumulate(lengths)]
-        return BatchIndex(schema, edges, None if is_file else offsets, is_compressed)
+            offsets, is_compressed = [stream.tell()], False
+            for batch in batches:
+                lengths.append(len(batch))
+                offsets.append(stream.tell())
+                is_compressed |= _is_unpacked(batch, content)
+            return BatchIndex(batches.schema, [0, *accumulate(lengths)], offsets, is_compressed)
+        reader = pa.ipc.open_file(content)
+        schema, numbers = reader.schema, range(reader.num_record_batches)
+        if is_compressed := any(
+            _is_unpacked(reader.get_batch(at), content) for at in numbers[::-1]
+        ):
+            reader = _open_file(
+                content, [min(range(len(schema)), key=lambda at: _cost(schema.types[at]))]
+            )
+        lengths = [len(reader.get_batch(at)) for at in numbers]
+        return BatchIndex(schema, [0, *accumulate(lengths)], None, is_compressed)
 
 
-def _open_file(content: pa.Buffer, columns: list[int]) -> pa.ipc.RecordBatchFileReader:
-    options = pa.ipc.IpcReadOptions(included_fields=columns, use_threads=False)
+def _is_unpacked(batch: pa.RecordBatch, content: pa.Buffer) -> bool:
+    """Whether its values lie outside the mapped file."""
+    inside = range(content.address, content.address + content.size)
+    values = (column.buffers()[-1] for column in batch.columns[:8])
+    return any(part and part.address not in inside for part in values)
+
+
+def _open_file(content: pa.Buffer, columns: Sequence[int]) -> pa.ipc.RecordBatchFileReader:
+    """Leaving columns out spares unpacking them, but makes Arrow copy the others."""
+    options = pa.ipc.IpcReadOptions(included_fields=[*columns], use_threads=False)
     return pa.ipc.open_file(content, options=options)
 
 

@@ -4,11 +4,14 @@ Arrow's parsers read blocks of lines on all threads, into a copy that every late
 """
 
 import io
+import re
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
@@ -30,6 +33,7 @@ from streamkm.storage.formats.text.plain_text import Utf8File
 from streamkm.storage.table import Table
 
 HEAD_BYTES = 1 << 20
+_NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')
 
 Parser = Callable[[bytes], pa.Table]
 
@@ -38,13 +42,16 @@ def open_json_lines(
     file: Utf8File, options: ReadOptions, runtime: Runtime, spool: Callable[[], Path]
 ) -> Table:
     def parse(block: bytes, **typing: object) -> pa.Table:
+        if b"NaN" in block or b"Infinity" in block:  # Python writes these, though JSON has none.
+            block = _NOT_FINITE.sub(lambda found: found[1] or b"null", block)
         whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
         return pyarrow.json.read_json(
             pa.py_buffer(block), whole, pyarrow.json.ParseOptions(**typing)
         )
 
     with arrow_errors(file.name, "JSON Lines"):
-        found = runtime.comm.on_root(lambda: parse(next(_blocks(file, 0, HEAD_BYTES))[1]).schema)
+        head = partial(_parsed, file, parse, "JSON Lines")
+        found = runtime.comm.on_root(lambda: head(next(_blocks(file, 0, HEAD_BYTES))).schema)
     # Beside vectors, fields that come only later change nothing.
     schema = pa.schema(map(_widened, found))
     later = "ignore" if any(map(is_floating_vector, schema.types)) else "error"
@@ -74,7 +81,7 @@ def open_vector_cells(
 
     def parse(block: bytes) -> pa.Table:
         types = pyarrow.csv.ConvertOptions(column_types=schema, strings_can_be_null=False)
-        return _read_csv(block, separator, types, column_names=schema.names)
+        return _read_csv(block, separator, types, _skip_if_blank, column_names=schema.names)
 
     return _open_copy(file, skipped, parse, "text", options, runtime, spool)
 
@@ -82,30 +89,48 @@ def open_vector_cells(
 def find_vector_cells(file: Utf8File, options: ReadOptions) -> VectorCells | None:
     skipped = options.skip_lines or 0
     _, head = next(_blocks(file, skipped, HEAD_BYTES // 16), (0, b""))
-    if head.count(b"\n") < 3:
+    if head.count(b"\n") < 8:
         _, head = next(_blocks(file, skipped, HEAD_BYTES), (0, b""))
     given = options.separator and SEPARATORS.get(options.separator, options.separator)
-    for separator in [given] if given and len(given) == 1 else "\t,;|":
+    lines, separators = head.splitlines(keepends=True), "\t,;|"
+    for separator in [given] if given and len(given) == 1 else separators * bool(lines):
         with suppress(pa.ArrowInvalid, UnicodeError):
-            first = _read_csv(head.partition(b"\n")[0] + b"\n", separator, None).schema.names
-            has_header = options.header == "yes" or not any(text_lengths([cell]) for cell in first)
-            table = _read_csv(head, separator, None, autogenerate_column_names=not has_header)
+            top, has_header = _first_line(lines, separator, options.header)
+            # A faulty line must not hide the vectors. It is reported when it is read.
+            body, naming = b"".join(lines[top:]), {"autogenerate_column_names": not has_header}
+            table = _read_csv(body, separator, None, lambda _: "skip", **naming)
             if len(set(names := table.schema.names)) < len(names):
                 continue
             kinds = choice.column_kinds(in_memory(file.name, table), None)
             vectors = {
                 at for at, kind in enumerate(kinds) if kind in (choice.PRINTED, choice.UNREADABLE)
             }
+            if vectors and b"\n" not in head and lines[1:]:
+                raise StreamkmError(f"The lines of {file.name} end in CR alone. Save it with LF.")
             if vectors:
                 wanted = options.dataset or vectors & {*options.picked_among(len(names), names)}
                 schema = pa.schema(map(_widened, table.schema))
-                return VectorCells(separator, schema, skipped + has_header, bool(wanted))
+                return VectorCells(separator, schema, skipped + top + has_header, bool(wanted))
     return None
 
 
-def _read_csv(block: bytes, separator: str, types: object, **naming: object) -> pa.Table:
+def _first_line(lines: list[bytes], separator: str, header: str) -> tuple[int, bool]:
+    """Below any titles: the header, or else the first row."""
+    cells = [re.sub(rb'"[^"]*"', b"x", line).split(separator.encode()) for line in lines]
+    width = Counter(map(len, cells[len(cells) // 2 :])).most_common(1)[0][0]
+    filled = [sum(bool(cell.strip()) for cell in line) * (len(line) == width) for line in cells]
+    top = next((at for at, count in enumerate(filled) if count >= max(max(filled) - 1, 1)), 0)
+    first = _read_csv(lines[top].rstrip(b"\r\n") + b"\n", separator, None, None).schema.names
+    return top, header == "yes" or (header == "auto" and not any(text_lengths([c]) for c in first))
+
+
+def _skip_if_blank(line: Any) -> str:
+    return "error" if line.text.strip() else "skip"
+
+
+def _read_csv(block: bytes, separator: str, types: Any, if_ragged: Any, **naming: Any) -> pa.Table:
     whole = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, **naming)
-    marks = pyarrow.csv.ParseOptions(delimiter=separator)
+    marks = pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=if_ragged)
     return pyarrow.csv.read_csv(pa.py_buffer(block), whole, marks, types)
 
 
@@ -131,28 +156,30 @@ def _open_copy(
     runtime: Runtime,
     spool: Callable[[], Path],
 ) -> Table:
-    def parse_block(placed: tuple[int, bytes]) -> pa.Table:
-        offset, block = placed
-        try:
-            return parse(block)
-        except pa.ArrowInvalid:
-            with file.path.open("rb") as stream:
-                sizes = (min(HEAD_BYTES, offset - at) for at in range(0, offset, HEAD_BYTES))
-                line = sum(stream.read(size).count(b"\n") for size in sizes)
-            for number, text in enumerate(io.BytesIO(block), line + 1):
-                with arrow_errors(f"line {number} of {file.name}", form):
-                    parse(text) if text.strip() else None
-            raise
-
     def produce() -> Iterator[pa.Table]:
         blocks = _blocks(file, skipped, 4 * runtime.memory.text_bytes)
-        return runtime.pool.stream(parse_block, blocks)
+        return runtime.pool.stream(partial(_parsed, file, parse, form), blocks)
 
     with arrow_errors(file.name, form):
         source = copied(file.name, produce, runtime, spool())
     source.facts = {"format": form, **file.facts}
     source.files, source.identity = file.originals, file.identity
     return open_batches(source, options)
+
+
+def _parsed(file: Utf8File, parse: Parser, form: str, placed: tuple[int, bytes]) -> pa.Table:
+    """An error names the first line that fails alone."""
+    offset, block = placed
+    try:
+        return parse(block)
+    except pa.ArrowInvalid:
+        with file.path.open("rb") as stream:
+            sizes = (min(HEAD_BYTES, offset - at) for at in range(0, offset, HEAD_BYTES))
+            line = sum(stream.read(size).count(b"\n") for size in sizes)
+        for number, text in enumerate(io.BytesIO(block), line + 1):
+            with arrow_errors(f"line {number} of {file.name}", form):
+                parse(text) if text.strip() else None
+        raise
 
 
 def _blocks(file: Utf8File, skipped: int, size: int) -> Iterator[tuple[int, bytes]]:

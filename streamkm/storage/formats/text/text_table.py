@@ -46,7 +46,7 @@ def share_indices(shards: Sequence[Table], options: ReadOptions) -> None:
 
 class TextTable(Table):
     dtype = np.dtype(np.float64)
-    text = decoded = True
+    is_slow = decoded = True
 
     def __init__(self, file: TextFile, options: ReadOptions, row_count: CountedSegments) -> None:
         sniffed, segments = row_count.sniffed, row_count.segments
