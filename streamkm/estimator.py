@@ -170,7 +170,7 @@ class KMeans(
         own = {name: getattr(self, name) for name in names}
         own |= self.reading if self.reading and _is_streamed(X) else {}
         # Left to itself, a job would join all the ranks that a launcher has started.
-        return {**own, "comm": SerialComm() if launched()[1] > 1 else None}
+        return {**own, "comm": SerialComm() if launched().size != 1 else None}
 
     def _agreed(self, value: Any) -> Any:
         return value if self.comm is None else self.comm.bcast(value)
@@ -218,7 +218,7 @@ class KMeans(
         return Model(self._centers(), self._normalization, RunAttributes(column_names=names))
 
     def _label(self, X: Any) -> Run:
-        return Run(label_rows(self._model(), self._checked(X), **self._options(X, "device")))
+        return Run(label_rows(self._model(), self._checked(X), **self._options(X, "device"))[0])
 
 
 class _SklearnProgress(Progress):

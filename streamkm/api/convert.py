@@ -31,6 +31,7 @@ def convert(
     store: AnyPath,
     *,
     comm: Any = None,
+    local: bool = False,
     progress: Progress | None = None,
     **options: Any,
 ) -> Store:
@@ -41,8 +42,8 @@ def convert(
     groups = sort_options(options, StoreOptions, ReadOptions, Resources, OutputOptions)
     store_options, read_options, resources, output_options = groups
     with start_job(store, [inputs], resources, output_options, comm, progress) as job:
-        job.check_same("options", lambda: (store_options, read_options))
-        table = job.open(inputs, read_options)
+        job.check_same("options", lambda: (store_options, read_options, local))
+        table = job.open(inputs, read_options, local)
         converter = StoreConverter(table, store_options)
         converter.require_memory(job.runtime)
         fingerprint = as_fingerprint(job="convert", **job.identify(table), **asdict(store_options))

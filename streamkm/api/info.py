@@ -1,7 +1,6 @@
 """`info`: what an input, a store or a run holds, and how far an unfinished one has come."""
 
 import os
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -132,7 +131,7 @@ def _describe_run(run: Run) -> Description:
 def _describe_unfinished(folder: Path) -> Description:
     """A job may be changing the folder meanwhile, so any file can vanish."""
     fingerprint, checkpoint = read_fingerprint(folder) or {}, Checkpoints(folder).load()
-    holder = next(filter(None, (holder_of(lock, time.time()) for lock in locks_in(folder))), None)
+    holder = next(filter(None, map(holder_of, locks_in(folder))), None)
     chunks = next(filter(None, map(chunks_saved, folder.glob("*/*.notes"))), None)
     if chunks:
         stage = "writing"

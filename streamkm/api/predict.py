@@ -16,6 +16,7 @@ def predict(
     output: AnyPath | None = None,
     *,
     comm: Any = None,
+    local: bool = False,
     progress: Progress | None = None,
     **options: Any,
 ) -> Run:
@@ -24,6 +25,7 @@ def predict(
     The options are the flags of `streamkm predict`. With an `output`, the same call again resumes.
     """
     started = time.perf_counter()
-    done = label_rows(load(run).model, data, output, comm=comm, progress=progress, **options)
+    options |= {"comm": comm, "local": local, "progress": progress}
+    done, owned = label_rows(load(run).model, data, output, **options)
     timings = {"total": time.perf_counter() - started}
-    return Run(done, None if output is None else Path(output), timings=timings).prefetched()
+    return Run(done, None if output is None else Path(output), None, timings, owned).prefetched()

@@ -16,6 +16,7 @@ from streamkm.storage.container.reader import RUN_COMES_FIRST, open_container
 from streamkm.storage.container.schema import RunAttributes
 
 FEW_ROWS = 1 << 20
+PER_ROW = ("labels", "distances", "top_labels", "top_distances", "ids")
 
 
 class Run:
@@ -27,8 +28,10 @@ class Run:
         path: Path | None = None,
         resumed_from: int | None = None,
         timings: Mapping[str, float] | None = None,
+        owned: range | None = None,
     ) -> None:
         self.output, self.path = output, path
+        self.owned = owned  # With local rows: those of this rank, which `labels` and the like hold.
         self.resumed_from = resumed_from  # The iteration that this call went on from.
         self.timings = dict(timings or {})  # Seconds, for each stage of this call.
         self.attributes = found = RunAttributes.parse(output.attributes)
@@ -109,7 +112,8 @@ class Run:
         """The label of each row of `data`. For distances too, call `streamkm.predict`."""
         from streamkm.jobs.prediction import label_rows  # Late: `info` and `export` need no numba.
 
-        return np.require(label_rows(self.model, data, **options).read("labels"), requirements="W")
+        done, owned = label_rows(self.model, data, **options)
+        return Run(done, owned=owned).labels
 
     def sources(self) -> list[Path]:
         """Where the input was, if it came from files."""
@@ -155,7 +159,9 @@ class Run:
         return name in self.output.names
 
     def _read(self, name: str) -> Array:
-        return np.require(self.output.read(name), requirements="W")
+        rows = self.owned if name in PER_ROW else None
+        ends = () if rows is None else (rows.start, rows.stop)
+        return np.require(self.output.read(name, *ends), requirements="W")
 
 
 def load(run: Any) -> Run:

@@ -12,8 +12,9 @@ import click
 from streamkm.cli.commands import commands
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import printable, with_flags
+from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.launcher import connect, launched
-from streamkm.runtime.signals import stop_on_signals
+from streamkm.runtime.signals import STOP_SIGNALS, stop_on_signals
 
 
 def main() -> int:
@@ -22,21 +23,31 @@ def main() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     joined = False
     try:
-        with closing(connect()) as ranks, ranks.sharing_errors():
+        needs_ranks = sys.argv[1:] and not {"-h", "--help", "--version"} & {*sys.argv}
+        with closing(connect() if needs_ranks else SerialComm()) as ranks, ranks.sharing_errors():
             joined = True
-            return commands.main(prog_name="streamkm", standalone_mode=False) or 0
+            return _run_command()
     except (Exception, KeyboardInterrupt) as error:
         message, status = _explain(error)
-    if launched()[0] == 0:
+    # The launcher reports the status of a rank that a late signal has killed.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    if launched().rank == 0:
         click.echo(message, err=True)
     elif not joined:
         time.sleep(3)  # The first exit may end all ranks, and the first rank has yet to speak.
     return status
 
 
+def _run_command() -> int:
+    """Ranks share the error that this raises, and all must exit with its status."""
+    try:
+        return commands.main(prog_name="streamkm", standalone_mode=False) or 0
+    except click.Abort as error:  # click's wrapping of a KeyboardInterrupt.
+        raise error.__cause__ or KeyboardInterrupt() from None
+
+
 def _explain(error: BaseException) -> tuple[str, int]:
-    if isinstance(error, click.Abort):  # click's wrapping of a KeyboardInterrupt.
-        error = error.__cause__ or KeyboardInterrupt()
     match error:
         case KeyboardInterrupt():
             stop = signal.Signals(getattr(error, "signal_number", signal.SIGINT))

@@ -11,7 +11,7 @@ from streamkm.runtime.launcher import launched
 
 
 def show(figures: Mapping[str, Any], as_json: bool = False) -> None:
-    if launched()[0] == 0:
+    if launched().rank == 0:
         click.echo(json.dumps(figures) if as_json else "\n".join(_lines(figures)))
 
 

@@ -11,7 +11,7 @@ import psutil
 from tqdm import tqdm
 
 from streamkm.core.messages import printable, with_flags
-from streamkm.runtime.launcher import launched
+from streamkm.runtime.launcher import world_size
 from streamkm.runtime.progress import Progress
 
 LOG_SECONDS = 5
@@ -29,7 +29,7 @@ class ProgressBar(QuietProgress):
     """The first rank counts its own rows, which stand for those of all."""
 
     def __init__(self) -> None:
-        self._in_terminal, self._ranks = _has_terminal(), launched()[1]
+        self._in_terminal, self._ranks = _has_terminal(), world_size()
         self._lock = threading.Lock()
         self._bar: tqdm | None = None
 
@@ -117,7 +117,7 @@ def _line(text: str) -> None:
 
 def _has_terminal() -> bool:
     """A rank writes into a pipe, which ends wherever its launcher writes."""
-    if launched()[1] > 1:
+    if world_size() > 1:
         with suppress(psutil.Error, OSError):
             for parent in psutil.Process().parents():
                 if parent.name().startswith(LAUNCHERS):

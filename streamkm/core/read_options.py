@@ -75,6 +75,12 @@ class ReadOptions(OptionGroup):
             raise StreamkmError("--exclude leaves no column.")
         return picked
 
+    def refuse_features(self, name: str) -> None:
+        if self.features is not None and listed_items(self.features):
+            raise StreamkmError(
+                f"{name} is a table, and has no axes for --features. See --columns."
+            )
+
     def fallback(self, name: str) -> Any:
         """What to go by where the input alone is unclear, and the user has not said."""
         return None

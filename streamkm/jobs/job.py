@@ -23,7 +23,7 @@ from streamkm.runtime.context import Runtime, start_runtime
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchSpace
 from streamkm.storage.columns.roles import notices
-from streamkm.storage.open_input import input_paths, named_paths, open_input
+from streamkm.storage.open_input import input_paths, named_paths, open_input, open_local
 from streamkm.storage.table import Table
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -36,7 +36,11 @@ class Job:
     target: OutputTarget
     output_options: OutputOptions
 
-    def open(self, data: Any, read_options: ReadOptions | None = None) -> Table:
+    def open(
+        self, data: Any, read_options: ReadOptions | None = None, local: bool = False
+    ) -> Table:
+        if local:
+            return open_local(data, read_options or ReadOptions(), self.runtime)
         comm, watch, paths = self.runtime.comm, self.target.watch, named_paths(data)
         check_same_paths(comm, data)
         if comm.rank == 0:  # Watch from before the opening, which already reads all of a text.
@@ -60,11 +64,19 @@ class Job:
 
         first = self.runtime.comm.on_root(content)
         self.target.watch.content_is_same = lambda: content() == first
-        return {"input": table.identity(), "content": first}
+        return {"input": self.identity_of(table), "content": first}
 
-    def open_rows(self, data: Any, read_options: ReadOptions) -> Table:
+    def identity_of(self, table: Table) -> dict[str, Any]:
+        """This may read all the rows, so only one rank does it."""
+        return (
+            table.identity()
+            if table.owned is not None
+            else self.runtime.comm.on_root(table.identity)
+        )
+
+    def open_rows(self, data: Any, read_options: ReadOptions, local: bool = False) -> Table:
         """The main input, with a word on what is used and what is left out."""
-        table = self.open(data, read_options)
+        table = self.open(data, read_options, local)
         for notice in notices(table.facts):
             self.runtime.progress.say(notice)
         return table
@@ -86,8 +98,11 @@ class Job:
             self.runtime.comm.on_root(self.target.check_input)
             writer.complete()
 
-    def share_of(self, ranges: Sequence[range]) -> list[range]:
-        """This rank's even part of some ranges of rows."""
+    def share_of(self, table: Table, ranges: Sequence[range]) -> list[range]:
+        """This rank's part of some ranges of rows: an even one, if it can read any."""
+        if (own := table.owned) is not None:
+            overlaps = (range(max(r.start, own.start), min(r.stop, own.stop)) for r in ranges)
+            return [rows for rows in overlaps if rows]
         share, passed, parts = self.runtime.comm.share(sum(map(len, ranges))), 0, []
         for rows in ranges:
             parts.append(rows[max(share.start - passed, 0) : max(share.stop - passed, 0)])
@@ -107,7 +122,10 @@ class Job:
         found |= {"facts": dict(table.facts), "first_index": table.first_index}
         found["grid"] = table.grid and vars(table.grid)
         if self.target.output:
-            found |= {"recipe": fingerprint(), "source": self.paths_of(data)}
+            found |= {
+                "recipe": fingerprint(),
+                "source": self.paths_of(data) if table.owned is None else [],
+            }
         return found
 
     def paths_of(self, data: Any) -> list[str]:

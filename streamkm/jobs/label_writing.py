@@ -23,7 +23,7 @@ from streamkm.storage.table import Table
 def write_assignment(job: Job, data: Dataset) -> ArrayWriter:
     """The labels that the dataset's last assignment left with its engine."""
     table = data.blocks.table
-    writer = job.target.writer(_arrays(table, top=1))
+    writer = job.target.writer(_arrays(table, top=1), owned=table.owned)
 
     def write(rows: slice) -> None:
         labels, squared = data.labels[rows], data.squared[rows]
@@ -35,7 +35,7 @@ def write_assignment(job: Job, data: Dataset) -> ArrayWriter:
     data.begin("writing labels")
     with job.writing_rows(writer) as timer:
         job.runtime.pool.map(write, data.blocks.slices)
-        _copy_ids(job, table, job.share_of(writer.pending()), writer)
+        _copy_ids(job, table, job.share_of(table, writer.pending()), writer)
     return writer
 
 
@@ -59,8 +59,10 @@ class Labeller:
         return rounded_value(self._accumulator)
 
     def write(self, job: Job, table: Table) -> ArrayWriter:
-        writer = job.target.writer(_arrays(table, self._predict_options.top), self._allreduce)
-        own = job.share_of(writer.pending())
+        writer = job.target.writer(
+            _arrays(table, self._predict_options.top), self._allreduce, table.owned
+        )
+        own = job.share_of(table, writer.pending())
         job.runtime.progress.begin("labelling", sum(map(len, own)))
         with job.writing_rows(writer) as self._timer:
             for rows in own:

@@ -26,9 +26,11 @@ def label_rows(
     output: AnyPath | None = None,
     *,
     comm: Any = None,
+    local: bool = False,
     progress: Progress | None = None,
     **options: Any,
-) -> OutputArrays:
+) -> tuple[OutputArrays, range | None]:
+    """The output; and with `local`, which rows are this rank's."""
     groups = sort_options(
         options, PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions
     )
@@ -37,8 +39,8 @@ def label_rows(
     with start_job(output, inputs, resources, output_options, comm, progress) as job:
         make_engine = engine_for(device_options, job.runtime.comm)
         job.check_same("centers", model.identity)
-        job.check_same("options", lambda: (predict_options, read_options))
-        table = job.open_rows(data, read_options_for(model, read_options))
+        job.check_same("options", lambda: (predict_options, read_options, local))
+        table = job.open_rows(data, read_options_for(model, read_options), local)
         check_columns(model, table, read_options)
         if predict_options.top > (k := len(model.centers)):
             raise StreamkmError(
@@ -53,7 +55,7 @@ def label_rows(
 
         if done := job.target.begin(fingerprint):
             job.runtime.progress.say(f"{output} is already complete.")
-            return done
+            return done, table.owned
         labeller, fitted = Labeller(model, make_engine, predict_options), model.attributes
         writer = labeller.write(job, table)
         attributes = RunAttributes(
@@ -68,4 +70,4 @@ def label_rows(
         )
         arrays = model.arrays() | {"sizes": labeller.sizes, "history": model.history}
         writer.finish(arrays, attributes.to_json())
-        return job.target.commit()
+        return job.target.commit(), table.owned

@@ -12,7 +12,7 @@ from streamkm.storage.arrays.checksums import crc32c
 from streamkm.storage.open_input import named_paths
 from streamkm.storage.table import Table
 
-PLACES = 64
+PLACES = FIRST_ROWS = 64
 BYTES_AT_EACH = 64 * KIB
 
 
@@ -36,11 +36,14 @@ def check_same_paths(comm: Comm, data: Any) -> None:
 def sample_of(table: Table, in_files: bool) -> Any:
     """The shape, the names, and a checksum of rows. Where rows are costly, only of the first."""
     count, checksum = table.shape[0], 0
-    length = min(max(BYTES_AT_EACH // table.row_bytes, 1), count)
+    length = min(max(BYTES_AT_EACH // table.row_bytes, 1), FIRST_ROWS if in_files else count, count)
     places = 1 if in_files or table.decoded else min(PLACES, count // length + 1)
     for start in np.linspace(0, count - length, places).astype(np.int64).tolist():
-        checksum = crc32c(table.read(start, start + length), checksum)
-        for ids in table.read_ids(start, start + min(length, 64)) if table.id_width else ():
+        checksum = crc32c(
+            table.read(start, start + length) if start else table.head(length), checksum
+        )
+        has_ids = table.id_width and not in_files  # In a file, they may cost a whole segment.
+        for ids in table.read_ids(start, start + min(length, 64)) if has_ids else ():
             checksum = crc32c(ids, checksum)
     return table.shape, table.dtype, [*(table.column_names or ())], checksum
 
@@ -48,5 +51,6 @@ def sample_of(table: Table, in_files: bool) -> Any:
 def _refusal(what: str, rank: int) -> StreamkmError:
     return StreamkmError(
         f"Ranks 0 and {rank} were given different {what}. Every rank must pass the same, whole "
-        "input and the same options, and reads its own share of the rows."
+        "input and the same options, and reads its own share of the rows. If each rank has rows of "
+        "its own, pass local=True."
     )

@@ -49,7 +49,9 @@ class StoreConverter:
     def fill(self, job: Job, writer: ArrayWriter, provenance: dict[str, Any]) -> None:
         table, runtime = self._table, job.runtime
         segments = [
-            segment for rows in job.share_of(writer.pending()) for segment in self._segments(rows)
+            segment
+            for rows in job.share_of(table, writer.pending())
+            for segment in self._segments(rows)
         ]
         runtime.progress.begin("converting", sum(map(len, segments)))
 

@@ -1,4 +1,4 @@
-"""The target of a job that has no output file. Every rank ends with the whole result."""
+"""The target of a job that has no output file."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,25 +10,33 @@ from streamkm.core.arrays import Array
 from streamkm.core.errors import file_errors
 from streamkm.output.job_fingerprint import JobFingerprint
 from streamkm.output.target import InMemoryOutput, Inspect, OutputTarget
-from streamkm.runtime.context import Runtime
+from streamkm.runtime.comm import Comm
 from streamkm.storage.container.array_spec import ArraySpec
 
 
 class InMemoryWriter:
     """A `ArrayWriter` in memory."""
 
-    def __init__(self, specs: Mapping[str, ArraySpec], inspect: Inspect | None, runtime: Runtime):
-        self._arrays = {name: np.empty(spec.shape, spec.dtype) for name, spec in specs.items()}
-        self._inspect, self._comm = inspect, runtime.comm
+    def __init__(
+        self,
+        specs: Mapping[str, ArraySpec],
+        inspect: Inspect | None,
+        comm: Comm,
+        owned: range | None,
+    ) -> None:
+        self._count = next(iter(specs.values())).shape[0]
+        self._held = held = range(self._count) if owned is None else owned
+        self._arrays = {n: np.empty((len(held), *s.shape[1:]), s.dtype) for n, s in specs.items()}
+        self._inspect, self._comm, self._is_shared = inspect, comm, owned is None
         self._parts: list[tuple[str, int, Array]] = []
 
     def pending(self) -> list[range]:
-        return [range(len(next(iter(self._arrays.values()))))]
+        return [range(self._count)]
 
     def put(self, name: str, start: int, values: Array) -> None:
-        part = self._arrays[name][start : start + len(values)]
+        part = self._arrays[name][start - self._held.start :][: len(values)]
         part[:] = values
-        self._parts.append((name, start, part))
+        self._parts += [(name, start, part)] * self._is_shared
         if self._inspect:
             self._inspect(name, start, part)
 
@@ -41,7 +49,8 @@ class InMemoryWriter:
                 self._arrays[name][start : start + len(values)] = values
 
     def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None:
-        self.finished = InMemoryOutput({**self._arrays, **small}, dict(attributes))
+        parts = {} if self._is_shared else dict.fromkeys(self._arrays, (self._held, self._count))
+        self.finished = InMemoryOutput({**self._arrays, **small}, dict(attributes), parts)
 
 
 class InMemoryTarget(OutputTarget):
@@ -54,9 +63,12 @@ class InMemoryTarget(OutputTarget):
         return None
 
     def writer(
-        self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None
+        self,
+        arrays: Mapping[str, ArraySpec],
+        inspect: Inspect | None = None,
+        owned: range | None = None,
     ) -> InMemoryWriter:
-        self._arrays = InMemoryWriter(arrays, inspect, self.runtime)
+        self._arrays = InMemoryWriter(arrays, inspect, self.runtime.comm, owned)
         return self._arrays
 
     def commit(self) -> InMemoryOutput:

@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from streamkm.core.errors import StreamkmError, file_errors
+from streamkm.runtime.signals import raise_if_signalled
 from streamkm.storage.files.process_tags import describe_owner, owner_is_alive, owner_tag
 
 PREFIX = "claim@"
-HEARTBEAT_SECONDS = 5
-SILENT_SECONDS = 60  # After this long without a heartbeat, a job on another host is dead.
+HEARTBEAT_SECONDS = 2
+SILENT_SECONDS = 30  # After this long without a heartbeat, a job on another host is dead.
 GRACE_SECONDS = 2  # A launcher that was just killed takes a moment to end its ranks.
 
 
@@ -57,27 +58,36 @@ class OutputLock:
                 os.utime(self._file)
 
     def _take_over(self, other: Path) -> None:
-        deadline = time.monotonic() + GRACE_SECONDS
-        # Both times come from the file server's clock.
-        while holder := holder_of(other, now=self._file.stat().st_mtime):
-            if time.monotonic() > deadline:
+        """A heartbeat is a change in the file's time. Its value comes from another clock."""
+        began, first_beat = time.monotonic(), _last_beat(other)
+        while (beat := _last_beat(other)) and (alive := owner_is_alive(other)) is not False:
+            waited = time.monotonic() - began
+            if waited > GRACE_SECONDS if alive else beat != first_beat:
                 raise StreamkmError(
-                    f"Another job is writing {self._output}: {holder}. Wait for it, or choose "
-                    "another output. If that job died on another host, "
-                    f"its lock expires after {SILENT_SECONDS} seconds."
+                    f"Another job is writing {self._output}: {describe_owner(other)}. "
+                    "Wait for it, or choose another output."
                 )
+            if waited > SILENT_SECONDS:
+                break
+            raise_if_signalled()
             time.sleep(0.05)
         other.unlink(missing_ok=True)
+
+
+def _last_beat(lock: Path) -> int | None:
+    with suppress(FileNotFoundError), lock.open("rb") as file:  # Opening renews NFS's cache.
+        return os.fstat(file.fileno()).st_mtime_ns
+    return None
 
 
 def locks_in(folder: Path) -> set[Path]:
     return set(folder.glob(f"{PREFIX}*"))
 
 
-def holder_of(lock: Path, now: float) -> str | None:
-    """Who holds a lock, for people; None if that job is dead."""
+def holder_of(lock: Path) -> str | None:
+    """Who seems to hold a lock, for people who will not wait; None if that job is dead."""
     with suppress(FileNotFoundError):
-        beating, alive = now - lock.stat().st_mtime < SILENT_SECONDS, owner_is_alive(lock)
+        beating, alive = time.time() - lock.stat().st_mtime < SILENT_SECONDS, owner_is_alive(lock)
         if beating if alive is None else alive:
             return describe_owner(lock)
     return None

@@ -18,6 +18,7 @@ from streamkm.storage.container.schema import ContainerAttributes
 from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.files.atomic_writes import remove, sync_folder, write_atomically
 from streamkm.storage.files.paths import PARTIAL_SUFFIX, check_suffix
+from streamkm.storage.files.visibility import visible
 
 FINGERPRINT_FILE = "recipe.json"
 REPLACING = "replacing"  # Marks work that `--force` began, so that it resumes without that flag.
@@ -42,21 +43,25 @@ class StagingFolder(OutputTarget):
 
     def open(self) -> None:
         self._comm.on_root(self._lock_folder)
+        visible(self.folder, self._comm)
 
     def subfolder(self, name: str) -> Path:
         with file_errors(self.folder / name, "create"):
             self._comm.on_root(lambda: (self.folder / name).mkdir(exist_ok=True))
-        return self.folder / name
+        return visible(self.folder / name, self._comm)
 
     def begin(self, fingerprint: Callable[[], JobFingerprint]) -> Container | None:
         wanted = self._comm.broadcast(own := fingerprint())
         if own != wanted:
             raise StreamkmError(f"The ranks were given different work: {differences(wanted, own)}.")
         fits = self._comm.on_root(lambda: self._begin(wanted))
-        return open_container(self.output) if fits else None
+        return open_container(visible(self.output, self._comm)) if fits else None
 
     def writer(
-        self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None
+        self,
+        arrays: Mapping[str, ArraySpec],
+        inspect: Inspect | None = None,
+        owned: range | None = None,
     ) -> ContainerWriter:
         self._comm.on_root(self._check_lock)
         self.subfolder(self._building.parent.name)
@@ -64,7 +69,7 @@ class StagingFolder(OutputTarget):
 
     def commit(self) -> Container:
         self._comm.on_root(self._commit)
-        return open_container(self.output)
+        return open_container(visible(self.output, self._comm))
 
     def before_saving(self) -> None:
         self._check_lock()

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from streamkm.core.arrays import Array
-from streamkm.core.errors import file_errors
+from streamkm.core.errors import StreamkmError, file_errors
 from streamkm.output.input_watch import InputWatch
 from streamkm.output.job_fingerprint import JobFingerprint
 from streamkm.runtime.context import Runtime
 from streamkm.storage.container.array_spec import ArraySpec
 from streamkm.storage.files.atomic_writes import remove, temporary_name
+from streamkm.storage.files.visibility import visible
 from streamkm.storage.table import Table
 
 SPOOL = "spool"
@@ -34,14 +35,29 @@ class OutputArrays(Protocol):
 class InMemoryOutput:
     """An `OutputArrays` in memory."""
 
-    def __init__(self, arrays: Mapping[str, Array], attributes: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        arrays: Mapping[str, Array],
+        attributes: dict[str, Any],
+        parts: Mapping[str, tuple[range, int]] | None = None,
+    ) -> None:
+        """`parts` has, for arrays that are held only in part, the rows held and the rows in all."""
         self._arrays, self.names, self.attributes = arrays, list(arrays), attributes
+        self._parts = parts or {}
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self._arrays[name].shape
+        shape = self._arrays[name].shape
+        return (self._parts[name][1], *shape[1:]) if name in self._parts else shape
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        return self._arrays[name][start:stop]
+        if name not in self._parts:
+            return self._arrays[name][start:stop]
+        held, count = self._parts[name]
+        if (rows := range(count)[start:stop]) and (
+            rows.start < held.start or rows.stop > held.stop
+        ):
+            raise StreamkmError("Each rank has only its own labels. Give the run an output.")
+        return self._arrays[name][rows.start - held.start :][: len(rows)]
 
 
 class ArrayWriter(Protocol):
@@ -80,15 +96,17 @@ class OutputTarget(ABC):
 
     def temporary(self) -> Path:
         """A folder that lasts until `close`, or after a kill until the next job makes one."""
-        parent = self.runtime.scratch_folder or Path(tempfile.gettempdir())
+        comm, parent = self.runtime.comm, self.runtime.scratch_folder or Path(tempfile.gettempdir())
+        if comm.node_size < comm.size:  # Each node may have its own of those.
+            parent = self.folder or Path.cwd()
 
         def create() -> Path:
             with file_errors(parent, "write in"):
                 (folder := temporary_name(parent)).mkdir(0o700)
             return folder
 
-        self._temporary = self._temporary or self.runtime.comm.on_root(create)
-        return self._temporary
+        self._temporary = self._temporary or comm.on_root(create)
+        return visible(self._temporary, comm)
 
     def check_input(self) -> None:
         """Not collective. Only the first rank watches the files."""
@@ -109,9 +127,12 @@ class OutputTarget(ABC):
 
     @abstractmethod
     def writer(
-        self, arrays: Mapping[str, ArraySpec], inspect: Inspect | None = None
+        self,
+        arrays: Mapping[str, ArraySpec],
+        inspect: Inspect | None = None,
+        owned: range | None = None,
     ) -> ArrayWriter:
-        """Of the output."""
+        """Of the output. In memory, a rank keeps only the rows `owned`, if those are given."""
 
     @abstractmethod
     def commit(self) -> OutputArrays:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,6 +33,14 @@ def own_cores() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+def launcher_cores() -> float:
+    """How many cores the launcher had to hand out on this node."""
+    with suppress(AttributeError, OSError):
+        allowed = len(os.sched_getaffinity(os.getppid()))
+        return min(allowed, int(os.environ.get("SLURM_CPUS_ON_NODE", allowed)), core_quota())
+    return 0
+
+
 @cache
 def core_quota() -> float:
     """How many cores' time a container allows."""
@@ -47,18 +56,19 @@ def _cgroup_room() -> Iterator[int]:
     for group, limit in _memory_limits().items():
         words = _words(group, "memory.stat")
         usage = dict(zip(words[::2], words[1::2], strict=True))
-        # The page cache counts against the limit too, but gives way.
-        yield limit - int(usage.get("anon") or usage.get("total_rss") or 0)
+        # The page cache counts against the limit too, but gives way. Files in tmpfs do not.
+        held = ("anon", "shmem") if "anon" in usage else ("total_rss", "total_shmem")
+        yield limit - sum(int(usage.get(name, 0)) for name in held)
 
 
 @cache  # Looking takes longer than a small job.
 def _memory_limits() -> dict[Path, int]:
-    return {
-        group: int(word)
-        for group in _cgroups("memory")
-        for word in _words(group, "memory.max", "memory.limit_in_bytes")
-        if word.isdigit() and int(word) < UNLIMITED
-    }
+    limits: dict[Path, int] = {}
+    for group in _cgroups("memory"):  # Past memory.high, a process is slowed to a crawl.
+        for word in _words(group, "memory.max", "memory.high", "memory.limit_in_bytes"):
+            if word.isdigit() and int(word) < limits.get(group, UNLIMITED):
+                limits[group] = int(word)
+    return limits
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -28,6 +28,22 @@ class Grid:
     def axis_among(self, names: Sequence[str]) -> int | None:
         return next((at for at, name in enumerate(self.axes) if name.lower() in names), None)
 
+    def describe(self) -> str:
+        pairs = enumerate(zip(self.axes, self.shape, strict=True))
+        return ", ".join(f"{axis or at} ({length:,})" for at, (axis, length) in pairs)
+
+    def has_axes_of(self, other: "Grid") -> bool:
+        is_reordered = self.axes != other.axes and sorted(self.axes) == sorted(other.axes)
+        return self.shape == other.shape and not is_reordered
+
+    @property
+    def bounds(self) -> list[float]:
+        """Left, right, top and bottom; empty without a transform."""
+        if not (gdal := self.transform):
+            return []
+        height, width = self.shape[-2:]
+        return [gdal[0], gdal[0] + width * gdal[1], gdal[3], gdal[3] + height * gdal[5]]
+
     @property
     def is_map(self) -> bool:
         return None not in (self.axis_among(X_AXES), self.axis_among(Y_AXES))

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from streamkm.core.errors import StreamkmError, file_errors
 from streamkm.core.read_options import ReadOptions
+from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.progress import Progress
+from streamkm.runtime.thread_pool import ThreadPool
 from streamkm.storage.arrays.array_table import ArrayTable
 from streamkm.storage.container.manifest import MANIFEST
 from streamkm.storage.container.reader import is_container, open_group
@@ -48,6 +51,14 @@ class Opener:
     def segment_bytes(self) -> int:
         return 2 * self.runtime.memory.decoded_bytes
 
+    def alone(self) -> "Opener":
+        """For this rank by itself, on any thread."""
+        pool, runtime = ThreadPool(1), self.runtime
+        return Opener(
+            replace(runtime, comm=SerialComm(lambda: None), pool=pool, progress=Progress()),
+            self.spool,
+        )
+
     def file(self, path: Path, options: ReadOptions) -> Table:
         kind = kind_of(path)
         if array := self.array(path, kind, options):
@@ -59,7 +70,7 @@ class Opener:
         if kind == ".parquet":
             from streamkm.storage.formats.arrow.parquet import open_parquet
 
-            return open_parquet(path, options, self.runtime.memory)
+            return open_parquet(path, options, self.runtime)
         if kind == ".arrow":
             from streamkm.storage.formats.arrow.ipc import open_ipc
 

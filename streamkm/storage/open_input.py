@@ -1,7 +1,7 @@
 """The one way of opening input, whatever its form."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,11 @@ from streamkm.storage.formats.python_objects import (
     open_object,
 )
 from streamkm.storage.formats.xarray_objects import XarrayGroup
+from streamkm.storage.local_rows import LocalRows
 from streamkm.storage.open_file import Opener
 from streamkm.storage.open_shards import is_blank, join, open_files
 from streamkm.storage.table import Table
+from streamkm.storage.table_views import with_chosen_columns
 
 
 def open_input(
@@ -46,6 +48,32 @@ def open_input(
     return table
 
 
+def open_local(data: Any, options: ReadOptions, runtime: Runtime) -> Table:
+    """Each rank passes rows that it holds in memory, or None. Collective."""
+    if named_paths(data):
+        raise StreamkmError(
+            "With local=True, pass rows that are in memory. Give files to all ranks."
+        )
+
+    def no_spool() -> Path:
+        raise StreamkmError("With local=True, pass an array or a whole frame, and not a stream.")
+
+    comm, alone = runtime.comm, Opener(runtime, no_spool).alone()
+    is_empty = data is None or (isinstance(data, Sized) and not len(data))
+    part = None if is_empty else _open(data, options, alone)
+    names = None
+    if part and part.has_header and options.choice_among(part.shape[1], part.column_names) is None:
+        names = without_counters(part, part, alone.runtime.comm).column_names
+    # As among shards, the first part decides what counts up.
+    names = next(
+        (found for has_rows, found in comm.allgather((bool(part), names)) if has_rows), None
+    )
+    if part and names and {*names} < {*(part.column_names or ())}:
+        part = with_chosen_columns(part, ReadOptions(columns=names))
+    _check_size(table := LocalRows(part, comm))
+    return table
+
+
 def _open(data: Any, options: ReadOptions, opener: Opener) -> Table:
     if paths := named_paths(data):
         is_one = len(paths) == 1 and not holds_shards(paths[0]) and not is_blank(paths[0])
@@ -54,7 +82,9 @@ def _open(data: Any, options: ReadOptions, opener: Opener) -> Table:
         labels = [*map(str, range(len(data)))]
 
         def open_all(reading: ReadOptions) -> list[Table]:
-            return [_open(item, reading, opener) for item in data]
+            return [
+                without_totals(_open(item, reading, opener), opener.runtime.comm) for item in data
+            ]
 
         return join("the list", labels, open_all, options, None)
     if any(is_instance(data, "xarray", name) for name in ("DataArray", "Dataset")):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.runtime.comm import Comm
 from streamkm.storage.grid import Grid
 
 
@@ -40,6 +41,8 @@ class Table(ABC):
     id_width = 0  # The bytes of the longest id; 0 if rows have no names.
     column_names: Sequence[str] | None = None
     has_header = False  # True for a table whose named columns may hold other things than data.
+    is_flat = False  # True for an array of one dimension.
+    owned: range | None = None  # If each rank can read only its own rows: this rank's.
     grid: Grid | None = None  # If the rows are the cells of a raster or cube.
     first_index: int | None = None  # The index of libsvm's first column.
     statistics: DataStatistics | None = None  # Recorded by `convert`.
@@ -72,6 +75,10 @@ class Table(ABC):
     def take(self, indices: Array) -> Array:
         """The rows at ascending `indices`, which lie in one segment."""
         return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
+
+    def rows_of(self, comm: Comm) -> range:
+        """This rank's."""
+        return comm.share(self.shape[0]) if self.owned is None else self.owned
 
     @property
     def row_bytes(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array, row_type
 from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import counted
 from streamkm.core.read_options import ReadOptions
 from streamkm.storage.table import Table
 
@@ -64,15 +65,20 @@ def with_chosen_columns(table: Table, options: ReadOptions) -> Table:
 class SideBySide(Table):
     """The bands of a raster, from several arrays or files."""
 
-    def __init__(self, name: str, bands: Sequence[Table]) -> None:
+    def __init__(self, name: str, bands: Sequence[Table], names: Sequence[str]) -> None:
         self.name, self._bands, first = name, bands, bands[0]
         for band in bands:
             if band.shape[0] != first.shape[0] or band.grid != first.grid:
                 raise StreamkmError(
                     f"{band.name} ({_extent(band)}) and {first.name} ({_extent(first)}) are not on "
-                    "one grid, so they cannot be bands of one raster. Resample or reproject them."
+                    "one grid, so they cannot be bands of one raster. Resample or transpose them."
                 )
         self.shape, self.grid = (first.shape[0], sum(band.shape[1] for band in bands)), first.grid
+        self.column_names = [
+            name if band.shape[1] == 1 else f"{name} {at}"
+            for name, band in zip(names, bands, strict=True)
+            for at in range(band.shape[1])
+        ]
         self.dtype = row_type(np.result_type(*{band.dtype for band in bands}))
         slowest = max(bands, key=lambda band: band.read_bytes)
         self.decoded, self.segment_starts = slowest.decoded, slowest.segment_starts
@@ -100,4 +106,4 @@ class SideBySide(Table):
 
 
 def _extent(table: Table) -> str:
-    return " × ".join(map("{:,}".format, table.grid.shape if table.grid else table.shape[:1]))
+    return table.grid.describe() if table.grid else counted(table.shape[0], "row")

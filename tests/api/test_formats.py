@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray
 import zarr
 from processes import script
 from runs import blobs, differences
@@ -80,3 +81,14 @@ def test_a_frame_may_hold_vectors():
     frame.at[9, "vector"] = rows[9, :2]
     with pytest.raises(streamkm.StreamkmError, match="row 10: .* has 2 numbers"):
         streamkm.cluster(frame, 4, missing="skip")
+
+
+def test_xarray_opens_a_run_and_a_store(tmp_path):
+    store = streamkm.convert(rows := blobs(50, 3), tmp_path / "store.zarr")
+    run = streamkm.predict(
+        streamkm.cluster(store, 4, normalize="standard"), rows, tmp_path / "run.zarr", top=2
+    )
+    found = xarray.open_zarr(run.path, consolidated=False)
+    assert (found.labels.values == run.labels).all()
+    assert found.centers.dims == ("cluster", "column")
+    assert (xarray.open_zarr(store.path, consolidated=False).rows.values == rows).all()

@@ -180,3 +180,38 @@ def test_the_report_shows_the_map_with_north_at_the_top():
     assert_array_equal(label_map(run).labels, run.labels.reshape(20, 12).T[::-1])
     page = Path(streamkm.report(run, "report.html")).read_text()
     assert "<h3>Map</h3>" in page and "<h3>Silhouette</h3>" in page
+
+
+def test_an_open_dataset_gives_what_its_file_gives():
+    packing = {"dtype": "i2", "scale_factor": 0.01, "add_offset": -20, "_FillValue": -1}
+    ranged = SCENE.assign_attrs(valid_range=np.int16([0, 2400]))
+    ranged.to_netcdf("scene.nc", encoding={"scene": packing})
+    with xarray.open_dataset("scene.nc") as dataset:
+        assert_allclose(everything(opened(dataset)), wanted := everything(opened("scene.nc")))
+    assert_array_equal(np.isnan(wanted), ROWS > 4.005)
+
+
+def test_predict_matches_bands_and_axes_by_name():
+    def scene(name):
+        return [write_geotiff(f"{name}_B{at}_10m.tif", CUBE[at : at + 1]) for at in range(3)]
+
+    run = streamkm.cluster(scene("may"), 4)
+    assert_array_equal(run.predict(scene("june")[::-1]), run.labels)
+    run = streamkm.cluster(SCENE, 3, features="lat,lon")
+    assert_array_equal(run.predict(SCENE.transpose("lon", "band", "lat")), run.labels)
+
+
+def test_bands_and_variables_are_not_taken_for_shards():
+    coarse = rasterio.Affine(20, 0, 500_000, 0, -20, 4_000_000)
+    files = [
+        write_geotiff("a.tif", CUBE[:1]),
+        write_geotiff("b.tif", CUBE[:1, ::2, ::2], transform=coarse),
+    ]
+    refused(files, "not on one grid")
+    SCENE.to_netcdf("a.nc"), SCENE.rename("other").to_netcdf("b.nc")
+    refused(["a.nc", "b.nc"], "different variables")
+
+
+def test_a_fourth_band_of_bytes_is_data():
+    bands = np.random.default_rng(0).integers(256, size=(4, 12, 20), dtype="u1")
+    assert_array_equal(everything(opened(write_geotiff("t.tif", bands))), bands.reshape(4, -1).T)

@@ -130,6 +130,14 @@ def test_a_budget_too_small_for_the_centers_is_refused_with_the_amount():
 @pytest.mark.parametrize(
     ("membership", "files"),
     [
+        (
+            "0::/job/step",
+            {
+                "job/memory.max": "9000",
+                "job/memory.high": "3000",
+                "job/memory.stat": "anon 400\nshmem 600",
+            },
+        ),
         ("0::/job/step", {"job/memory.max": "3000", "job/memory.stat": "anon 1000\nfile 1900"}),
         (
             "4:memory:/job",

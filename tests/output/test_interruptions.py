@@ -5,7 +5,10 @@ import os
 import random
 import shutil
 import signal
+import socket
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,14 +83,14 @@ def test_kills_at_random_moments(tmp_path, words, whole, seed):
 
 @pytest.mark.parametrize(
     ("number", "ranks"),
-    [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGUSR1, 1), (signal.SIGUSR1, 2)],
+    [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGUSR1, 1), (signal.SIGUSR1, 3)],
 )
 def test_a_signal_stops_with_a_checkpoint(tmp_path, words, whole, number, ranks):
     job = start(*words, *SLOWLY, "--checkpoint-every", 1000, ranks=ranks)
     assert any("loss" in line for line in job.stderr)
     job.send_signal(number)
     _, rest = job.communicate(timeout=60)
-    assert job.returncode != 0
+    assert job.returncode == 128 + number
     assert rest.count("same command again") == 1
     assert "Traceback" not in rest
     resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
@@ -144,12 +147,23 @@ def test_a_second_job_is_refused_and_an_ousted_one_commits_nothing(tmp_path, wor
     assert not (tmp_path / "run.h5").exists()
 
 
-def test_a_claim_from_another_host_lapses_after_a_minute(tmp_path, words):
+@pytest.mark.parametrize("clock", [-3600, 3600])
+def test_a_claim_from_another_host_lasts_while_its_heart_beats(tmp_path, words, monkeypatch, clock):
+    """That host has our name, another kernel and another clock."""
+
+    def beat():
+        while not stopped.wait(0.02):
+            os.utime(claim, (time.time() + clock,) * 2)
+
+    monkeypatch.setattr("streamkm.output.lock.SILENT_SECONDS", 1)
     stop_after(words, tmp_path, 2)
-    (claim := tmp_path / "run.h5.partial/claim@elsewhere@7@0@ab").touch()
-    with pytest.raises(streamkm.StreamkmError, match="process 7 on elsewhere"):
+    host = f"{socket.gethostname()}+{Path('/proc/self/ns/pid').stat().st_ino}"
+    (claim := tmp_path / f"run.h5.partial/claim@{host}@7@0@ab").touch()
+    stopped = threading.Event()
+    (heart := threading.Thread(target=beat, daemon=True)).start()
+    with pytest.raises(streamkm.StreamkmError, match="Another job .* process 7 on"):
         streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
-    os.utime(claim, (time.time() - 61,) * 2)
+    stopped.set(), heart.join()
     assert streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS).resumed_from == 0
 
 

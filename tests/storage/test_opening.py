@@ -305,7 +305,7 @@ def test_shards_may_mix_text_and_binary():
     with start_runtime(Resources()) as runtime:
         table = open_input(".", ReadOptions(), runtime, None)
         assert np.array_equal(everything(table), ROWS)
-    assert table.text
+    assert table.is_slow
     assert table.column_names == ["x", "y", "z"]
 
 

@@ -31,7 +31,7 @@ def path(tmp_path):
 def open_table(path, whole_bytes=1 << 26, **reading):
     with start_runtime(Resources()) as runtime:
         runtime.memory.decoded_bytes = whole_bytes
-        return open_parquet(path, ReadOptions(**reading), runtime.memory)
+        return open_parquet(path, ReadOptions(**reading), runtime)
 
 
 def written(path, columns, /, group=None, whole_bytes=1 << 26, **reading):
@@ -164,8 +164,9 @@ def test_reading_does_not_import_pandas(path):
     written(path, {"id": ["a", "b"], "x": [1.0, None], "y": [1, 2]})
     source = """
 import sys, pathlib
+from streamkm.runtime.comm import SerialComm
 from streamkm.storage.formats.arrow.parquet import ReadOptions, RowGroups, open_batches
-table = open_batches(RowGroups(pathlib.Path(sys.argv[1]), 1 << 26), ReadOptions())
+table = open_batches(RowGroups(pathlib.Path(sys.argv[1]), 1 << 26), ReadOptions(), SerialComm())
 table.read(0, 2), [*table.read_ids(0, 2)]
 print("pandas" in sys.modules)"""
     assert script(source, path).stdout == "False\n"

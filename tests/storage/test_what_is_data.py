@@ -391,3 +391,48 @@ def test_copies_are_made_once_for_all_ranks():
     command("cluster", "a.npz", "b.jsonl", "-k", 3, "-o", "run.h5", ranks=3)
     assert differences(streamkm.load("run.h5"), streamkm.cluster(ROWS, 3)) == []
     assert sorted(path.name for path in Path().iterdir()) == ["a.npz", "b.jsonl", "run.h5"]
+
+
+def test_what_only_looks_like_vectors_or_numbers():
+    periods = pd.period_range("2020", periods=N)[RANDOM]
+    frame = FRAME[["a"]].assign(month=periods, bin=pd.cut(FRAME.a, 3))
+    gives(frame.set_index([RANDOM // 5, RANDOM % 5]), ROWS[:, :1])
+    gives(FORMS["csv"](frame), ROWS[:, :1])
+    refused(FRAME.assign(place=[[1.5, 2.5]] * N), "dataset='place'")
+    gives(FRAME.assign(box=[{"corners": [1.5, 2.5]}] * N)), gives(FRAME.astype(">f8"))
+    (mixed := FRAME.astype(object)).iloc[5, 1] = "n/a"
+    gives(mixed, mixed.replace("n/a", np.nan).astype(float))
+    refused(FRAME, "`columns`", features="a")
+
+
+def test_categories_of_polars_as_ids():
+    frame = polars.from_pandas(FRAME).with_columns(kind=polars.lit("x", polars.Categorical))
+    assert [ids_in(gives(data))[0] for data in (frame, frame.lazy())] == [b"x"] * 2
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_the_first_rows_may_have_no_vectors(form):
+    frame = pd.DataFrame({"score": 1.5, "emb": [""] * 200 + VECTORS["json"]})
+    gives(FORMS[form](frame), [*np.full((200, 4), np.nan), *ROWS])
+
+
+def test_vectors_deep_in_json_beside_fields_of_changing_type():
+    def record(at, row):
+        body = {"data": [{"index": 0, "embedding": row}], "model": "m" if at % 2 else 1}
+        return json.dumps({"cost": at % 3, "meta": {"y": "n/a" if at else 1}, "body": body})
+
+    Path("t.jsonl").write_text("\n".join(map(record, range(N), ROWS.tolist())))
+    gives("t.jsonl")
+
+
+def test_shards_may_be_empty_or_end_in_totals():
+    parts = [part.assign(shop="x") for part in (FRAME[:30], FRAME[30:])]
+    parts = [pd.concat([part, pd.DataFrame([{**part.sum(), "shop": "Total"}])]) for part in parts]
+    for at, part in enumerate([*parts, pd.DataFrame({"a": []}, dtype=object)]):
+        part.to_parquet(f"{at}.parquet", index=False)
+    gives("."), gives([part.reset_index(drop=True) for part in parts])
+
+
+def test_two_files_about_the_same_rows_are_not_joined():
+    np.save("image_emb.npy", ROWS), np.save("text_emb.npy", ROWS)
+    refused(".", "'image_emb.npy', 'text_emb.npy'")

@@ -45,6 +45,7 @@ def cluster(
     output: AnyPath | None = None,
     *,
     comm: Any = None,
+    local: bool = False,
     progress: Progress | None = None,
     **options: Any,
 ) -> Run:
@@ -53,9 +54,10 @@ def cluster(
     `data` is a path, a list of paths, an array, a DataFrame, an h5py dataset or a Zarr array. The
     options are the flags of `streamkm cluster`; `init` and `weights` may also be arrays. With an
     `output`, the run is saved there and the same call again resumes it. `comm` is an mpi4py
-    communicator, all of whose ranks make this call.
+    communicator, all of whose ranks make this call. With `local`, each passes its own rows and
+    weights, in rank order, and gets their labels.
     """
-    return run_clustering(data, k, output, comm, progress, options)
+    return run_clustering(data, k, output, comm, progress, options, local=local)
 
 
 def run_clustering(
@@ -66,6 +68,7 @@ def run_clustering(
     progress: Progress | None,
     options: dict[str, Any],
     disposable: bool = False,
+    local: bool = False,
 ) -> Run:
     clock = [time.perf_counter()]
     groups = sort_options(options, Settings, ReadOptions, Resources, DeviceOptions, OutputOptions)
@@ -74,10 +77,10 @@ def run_clustering(
     given = [data, settings.weights, None if is_named(settings.init) else settings.init]
     with start_job(output, given, resources, output_options, comm, progress, disposable) as job:
         described = _describe(ks, settings)
-        job.check_same("options", lambda: (described, read_options))
+        job.check_same("options", lambda: (described, read_options, local))
         make_engine = engine_for(device_options, job.runtime.comm)
-        inputs = open_inputs(job, data, read_options, ks, settings)
-        count, width = inputs.table.shape
+        inputs = open_inputs(job, data, read_options, ks, settings, local)
+        (count, width), owned = inputs.table.shape, inputs.table.owned
         init_bytes = working_bytes(min(count, settings.sample or count), width, ks, settings)
         require_for_labels(job.runtime, inputs.table, max(ks), init_bytes=init_bytes)
         fingerprint = cache(lambda: _fingerprint(job, described, inputs))
@@ -85,7 +88,7 @@ def run_clustering(
         finished = earlier and Run(earlier, path)
         if finished and is_same(finished.attributes.recipe or {}, fingerprint()):
             job.runtime.progress.say(f"{output} is already complete.")
-            return Run(finished.output, path, finished.n_iter).prefetched()
+            return Run(finished.output, path, finished.n_iter, owned=owned).prefetched()
 
         provenance = job.provenance(data, read_options, inputs.table, fingerprint)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
@@ -113,7 +116,7 @@ def run_clustering(
     clock.append(time.perf_counter())
     stages = zip(("read", "initialize", "iterate", "write"), np.diff(clock).tolist(), strict=True)
     timings = dict(stages, total=clock[-1] - clock[0])
-    return Run(done, path, fitting.resumed_from, timings).prefetched()
+    return Run(done, path, fitting.resumed_from, timings, owned).prefetched()
 
 
 def _cluster_counts(k: Any) -> list[int]:
@@ -140,7 +143,7 @@ def _fingerprint(job: Job, described: dict[str, Any], inputs: ClusterInputs) -> 
     given: JobFingerprint = (
         {} if inputs.centers is None else {"init": digest(inputs.centers.values)}
     )
-    given["weights"] = inputs.weights and inputs.weights.identity()
+    given["weights"] = inputs.weights and job.identity_of(inputs.weights)
     return as_fingerprint(
         job="cluster", **job.identify(inputs.table, inputs.weights), **described | given
     )

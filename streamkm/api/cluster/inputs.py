@@ -41,9 +41,9 @@ def is_named(init: Any) -> bool:
 
 
 def open_inputs(
-    job: Job, data: Any, read_options: ReadOptions, ks: list[int], settings: Settings
+    job: Job, data: Any, read_options: ReadOptions, ks: list[int], settings: Settings, local: bool
 ) -> ClusterInputs:
-    table = job.open_rows(data, read_options)
+    table = job.open_rows(data, read_options, local)
     count = min(table.shape[0], settings.sample or table.shape[0])
     if max(ks) > count:
         rows = (
@@ -53,10 +53,17 @@ def open_inputs(
         )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
     reading = WeightOptions(features=() if table.grid else None)
-    weights = None if settings.weights is None else job.open(settings.weights, reading)
-    if table.grid and weights and weights.grid and weights.grid.shape != table.grid.shape:
+    weights = None if settings.weights is None else job.open(settings.weights, reading, local)
+    if weights and weights.owned != table.owned:
+        raise StreamkmError("With local=True, each rank needs one weight for each of its rows.")
+    if weights and local and count < table.shape[0] and job.target.output:
         raise StreamkmError(
-            f"The weights have the shape {weights.grid.shape}, and the cells {table.grid.shape}."
+            "With local=True and an output, --sample and --weights exclude each other."
+        )
+    if table.grid and weights and weights.grid and not table.grid.has_axes_of(weights.grid):
+        raise StreamkmError(
+            f"The weights have the axes {weights.grid.describe()}, and the cells "
+            f"{table.grid.describe()}."
         )
     centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
     return ClusterInputs(table, weights, centers)
@@ -87,7 +94,7 @@ def load_dataset(
 ) -> Dataset:
     """All rows, or those that `--sample` asks for."""
     table, runtime = inputs.table, job.runtime
-    count, owned = table.shape[0], runtime.comm.share(table.shape[0])
+    count, owned = table.shape[0], table.rows_of(runtime.comm)
     weights = None
     if inputs.weights:
         weights = read_weights(inputs.weights, table, owned, runtime.scratch)
@@ -95,7 +102,7 @@ def load_dataset(
     if settings.sample and settings.sample < count:
         runtime.progress.begin("sampling")
         rng = CounterRng.from_seed(settings.seed).child("fit")
-        sampled, weights = _sample(runtime, count, settings.sample, rng, weights)
+        sampled, weights = _sample(runtime, count, owned, settings.sample, rng, weights)
         blocks = BlockReader.over(BlockReader(table, owned, runtime, k).take(sampled), runtime, k)
         count = settings.sample
     else:
@@ -125,10 +132,15 @@ def load_dataset(
 
 
 def _sample(
-    runtime: Runtime, count: int, size: int, rng: CounterRng, weights: ScratchArray | None
+    runtime: Runtime,
+    count: int,
+    owned: range,
+    size: int,
+    rng: CounterRng,
+    weights: ScratchArray | None,
 ) -> tuple[ScratchArray, ScratchArray | None]:
     """This rank's sampled rows, counted from its first, and their weights."""
-    owned, found, step = runtime.comm.share(count), 0, SAMPLED_AT_ONCE * count // size
+    found, step = 0, SAMPLED_AT_ONCE * count // size
     most = len(owned) * size // count + 4
     indices = runtime.scratch.zeros(most, np.int64)
     taken = runtime.scratch.zeros(0 if weights is None else most, np.float64)

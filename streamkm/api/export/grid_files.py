@@ -40,7 +40,7 @@ def _write_netcdf(run: Run, grid: Grid, path: Path) -> None:
     """netCDF-4 is HDF5 with dimension scales."""
     import h5py
 
-    with h5py.File(path, "w", track_order=True) as file:
+    with h5py.File(path, "w", track_order=True, locking=False) as file:
         file.attrs.update(MARK)
         layout = {"chunks": _chunk(grid), "compression": 1, "fillvalue": NO_LABEL}
         labels = file.create_dataset("labels", grid.shape, np.int32, **layout)

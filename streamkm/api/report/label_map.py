@@ -19,7 +19,7 @@ class LabelMap:
 
 
 def label_map(run: Run) -> LabelMap | None:
-    if not run.attributes.grid:
+    if not run.attributes.grid or len(run.shape) < 2:
         return None
     grid, count = Grid(**run.attributes.grid), len(run.shape)
     down, across = grid.axis_among(Y_AXES), grid.axis_among(X_AXES)

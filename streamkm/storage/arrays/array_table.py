@@ -52,7 +52,7 @@ class ArrayTable(Table):
         self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded
         self.facts = {**facts, **self._packing.identity()}
         shape = [*stored.shape][:: -1 if is_reversed else 1]
-        self.all_axes = grid or Grid(shape, [""] * len(shape))
+        self.all_axes, self.is_flat = grid or Grid(shape, [""] * len(shape)), len(shape) == 1
         self._read_from(stored)
 
     def name_rows(self, ids: StoredArray) -> None:
@@ -82,7 +82,8 @@ class ArrayTable(Table):
         if rows != [0] or count > 2:
             self._features, self._ids, self.id_width = features, None, 0
             self.column_names = self.statistics = None
-            self.grid = self.all_axes.along(rows) if len(rows) > 1 else None
+            grid = self.all_axes.along(rows)
+            self.grid = grid if len(rows) > 1 or grid.coordinates else None
             names = (self.all_axes.axes[axis] or str(axis) for axis in features)
             self.facts = {**self.facts, "features": ", ".join(names) or "none"}
         if self._features is not None or self._is_reversed:

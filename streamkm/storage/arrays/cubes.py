@@ -21,26 +21,24 @@ CACHED_BYTES = 256 * KIB
 def feature_axes(name: str, grid: Grid, options: ReadOptions) -> list[int]:
     """The axes that make one row."""
     count, given = len(grid.shape), options.features
+    fitted = options.fallback("features")
+    if given is None and fitted and {*listed_items(fitted)} <= {*grid.axes}:
+        given = fitted
     if given is None and (band := grid.axis_among(BAND_AXES)) is not None:
         return [band]
     if given is None and count <= 2 and not grid.is_map:
         return [1][: count - 1]
-    if given is None and (given := options.fallback("features")) is None:
+    if given is None and (given := fitted) is None:
         raise StreamkmError(
-            f"It is unclear what one row of {name} is. Its axes are {_describe(grid)}. Name those "
+            f"It is unclear what one row of {name} is. Its axes are {grid.describe()}. Name those "
             "that make a row with --features, or pass `--features none` for one value a row."
         )
     numbers = {str(number): number % count for number in range(-count, count)}
     known: dict[Any, int] = numbers | {axis: at for at, axis in enumerate(grid.axes)}
     wanted = [str(item) for item in listed_items(given) if item != "none"]
     if unknown := [item for item in wanted if item not in known]:
-        raise StreamkmError(f"{name} has no axis {unknown[0]!r}. Its axes are {_describe(grid)}.")
-    return sorted({known[item] for item in wanted})
-
-
-def _describe(grid: Grid) -> str:
-    pairs = enumerate(zip(grid.axes, grid.shape, strict=True))
-    return ", ".join(f"{axis or at} ({length:,})" for at, (axis, length) in pairs)
+        raise StreamkmError(f"{name} has no axis {unknown[0]!r}. Its axes are {grid.describe()}.")
+    return [*dict.fromkeys(known[item] for item in wanted)]
 
 
 class FlattenedArray(StoredArray):

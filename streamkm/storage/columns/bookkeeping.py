@@ -30,8 +30,9 @@ def without_counters(table: Table, first_shard: Table, comm: Comm) -> Table:
     return narrowed
 
 
-def without_totals(table: Table, comm: Comm) -> Table:
-    if not (table.has_header and comm.on_root(lambda: _ends_in_totals(table))):
+def without_totals(table: Table, comm: Comm, is_shard: bool = False) -> Table:
+    cheap_bytes = CHEAP_BYTES // 64 if is_shard else CHEAP_BYTES
+    if not (table.has_header and comm.on_root(lambda: _ends_in_totals(table, cheap_bytes))):
         return table
     narrowed = Narrowed(table, range(table.shape[1]), table.shape[0] - 1)
     narrowed.facts = noting(table.facts, PASSED_OVER, "the last row, which holds totals")
@@ -58,13 +59,13 @@ def _counters(table: Table) -> set[int]:
 
 
 @np.errstate(all="ignore")
-def _ends_in_totals(table: Table) -> bool:
+def _ends_in_totals(table: Table, cheap_bytes: int) -> bool:
     count, width = table.shape[0] - 1, table.shape[1]
     if not 2 <= count <= MOST_TOTALLED:
         return False
     last_id = next(table.read_ids(count, count + 1))[0].decode() if table.id_width else ""
     is_named = bool(_TOTAL.fullmatch(last_id.strip(" :*")))
-    is_cheap = table.is_slow or not table.decoded or count * table.row_bytes <= CHEAP_BYTES
+    is_cheap = table.is_slow or not table.decoded or count * table.row_bytes <= cheap_bytes
     if not (is_named or (is_cheap and count >= 5)):
         return False
     last = table.read(count, count + 1)[0].astype(np.float64)

@@ -27,6 +27,7 @@ from streamkm.storage.container.manifest import (
 from streamkm.storage.container.zarr_writer import ZarrWriter
 from streamkm.storage.files.atomic_writes import remove, sync_folder
 from streamkm.storage.files.paths import ZARR_SUFFIX, check_suffix
+from streamkm.storage.files.visibility import visible
 
 
 class ContainerWriter:
@@ -53,6 +54,7 @@ class ContainerWriter:
         )
         self._journal = ChunkJournal(self._format.notes, self._arrays)
         self._checksums, self._format.offsets = comm.on_root(self._prepare)
+        visible(path, comm)
         self._pending = self._unwritten_rows()
         self._inherited = self._chunks(written=True)
         self._is_complete = False

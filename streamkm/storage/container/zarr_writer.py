@@ -18,6 +18,14 @@ from streamkm.storage.files.byte_ranges import write_range
 from streamkm.storage.formats.zarr_folder import BYTES_TYPE, decompress
 
 ZSTD_LEVEL = 1  # Higher levels gain little on numbers.
+AXES = {
+    "rows": ("row", "column"),
+    **dict.fromkeys(("top_labels", "top_distances"), ("row", "place")),
+    **dict.fromkeys(("centers", "sizes"), ("cluster", "column")),
+    **dict.fromkeys(("mean", "scale"), ("column",)),
+    "history": ("iteration",),
+    "checksums": ("chunk",),
+}
 
 
 class ZarrWriter(FormatWriter):
@@ -55,7 +63,7 @@ class ZarrWriter(FormatWriter):
             folder = self.path / name
             with file_errors(folder, "write"):
                 folder.mkdir(exist_ok=True)
-                (folder / "zarr.json").write_text(json.dumps(_array_metadata(spec), indent=2))
+                (folder / "zarr.json").write_text(json.dumps(_array_metadata(name, spec), indent=2))
             for chunk, values in enumerate(spec.split(small[name]) if name in small else []):
                 written.append(self._write_chunk(name, spec, chunk, values))
             written += [folder / "zarr.json", folder]
@@ -83,7 +91,7 @@ class ZarrWriter(FormatWriter):
         return f"{self.path}/{name}/c.{chunk}" + ".0" * (len(spec.shape) - 1)
 
 
-def _array_metadata(spec: ArraySpec) -> dict[str, Any]:
+def _array_metadata(array: str, spec: ArraySpec) -> dict[str, Any]:
     def named(name: str, **configuration: Any) -> dict[str, Any]:
         return {"name": name, "configuration": configuration}
 
@@ -102,4 +110,5 @@ def _array_metadata(spec: ArraySpec) -> dict[str, Any]:
         "fill_value": {"S": "", "f": "NaN", "b": False}.get(spec.dtype.kind, 0),
         "codecs": [named("bytes", endian="little"), *zstd],
         "attributes": {},
+        "dimension_names": AXES.get(array, ("row", f"{array}_axis"))[: len(spec.shape)],
     }

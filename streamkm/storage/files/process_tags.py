@@ -39,6 +39,8 @@ def abandoned(folder: Path, prefix: str) -> list[Path]:
 
 
 def _host() -> str:
-    """Containers may share a name but not their process numbers."""
-    namespace = Path("/proc/self/ns/pid")
-    return socket.gethostname() + (f"+{namespace.stat().st_ino}" if namespace.exists() else "")
+    """Machines and containers may share a name, but not their kernel and their process numbers."""
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    with suppress(OSError):
+        return f"{socket.gethostname()}+{boot.read_text()[:8]}+{namespace.stat().st_ino}"
+    return socket.gethostname()

@@ -24,6 +24,8 @@ SIDE_FILE = re.compile(
 # These tables keep a log, which alone says what rows they have.
 LOGS = {"_delta_log": "delta", ".hoodie": "hudi", "_versions": "lance"}
 PLAIN_DELTA = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}  # Their files are the rows.
+SPLIT = re.compile(r"^(train|test|val|dev)[^/]*/", re.IGNORECASE)  # These are always other rows.
+MODALITY = re.compile(r"(?<![a-z])(img|image|te?xt|audio|video|caption)", re.IGNORECASE)
 
 
 @dataclass
@@ -68,7 +70,12 @@ def check_not_parallel(folder: Path, labels: Sequence[str], marks: Sequence[Any]
     for label, mark in zip(labels, marks, strict=True):
         top, slash, _ = label.partition("/")
         series[re.sub(r"=.*|\d+", "*", top) + slash].append(mark)
-    named = {name: found for name, found in series.items() if name.endswith("/") or found[1:]}
+    named = {
+        name: found
+        for name, found in series.items()
+        if name.endswith("/") or found[1:] or MODALITY.search(name)
+        if isinstance(marks[0], str) or not SPLIT.search(name)
+    }
     are_kinds, distinct = isinstance(marks[0], str), [*map(tuple, named.values())]
     if (
         len({frozenset(found) for found in distinct}) > 1

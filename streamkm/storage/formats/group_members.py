@@ -35,10 +35,9 @@ def open_members(
     if len(tables) == 1:
         return tables[0].select(options, segment_bytes)
     bands = SideBySide(
-        str(group.path), [_as_band(t, options, segment_bytes // len(names)) for t in tables]
+        str(group.path), [_as_band(t, options, segment_bytes // len(names)) for t in tables], names
     )
     bands.facts = {"format": group.format, "dataset": ", ".join(names)}
-    bands.column_names = names if bands.shape[1] == len(names) else None
     return with_chosen_columns(bands, options)
 
 
@@ -71,7 +70,7 @@ def _chosen(group: ArrayGroup, members: Members, options: ReadOptions) -> list[s
     problem = "holds several arrays" if options.dataset is None else f"has no array {wanted!r}"
     if options.dataset is None and main is not None:
         problem = f"has no dense {main}"
-    shapes = [member.shape for name in candidates if (member := members[name])]
+    shapes = [member.shape for name in candidates if (member := members[name]) and member.axes]
     bands = " To use several as bands, list them with commas." * (len(set(shapes)) < len(shapes))
     raise StreamkmError(
         f"{group.path} {problem}. Choose with --dataset: {', '.join(listed)}{more}.{bands}"

@@ -12,7 +12,6 @@ from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import h5py
 import numpy as np
@@ -34,12 +33,10 @@ from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo, is_spars
 
 LEAST_DECODED_CHUNK = 16 * KIB  # Smaller chunks cost more in Python than threads gain.
 GZIP, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
-MOST_KEPT_OPEN = 4  # Among more shards than this, the others open their file for each read.
+
 # What netCDF writes where no value was given. Its bytes have no such mark.
 NETCDF_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "u2": 2**16 - 1, "u4": 2**32 - 1}
 NETCDF_FILLS |= dict.fromkeys(("f4", "f8"), 15 * 2**119)
-
-_keeping_open: WeakSet[StoredArray] = WeakSet()
 
 
 class Hdf5Group(ArrayGroup):
@@ -56,14 +53,8 @@ class Hdf5Group(ArrayGroup):
 
     def open(self, name: str, mapped: bool, is_own: bool = False) -> StoredArray:
         with self._opened(name) as dataset:
-            if stored := open_in_place(dataset, mapped, is_own):
-                return stored
-            if len(_keeping_open) >= MOST_KEPT_OPEN:
-                return LibraryDecodedArray(self.path, dataset, partial(self._opened, name))
-        with library_errors(self.path):  # The file closes when the reader is dropped.
-            dataset = h5py.File(self._file, "r")[name]
-        _keeping_open.add(sliced := LibraryDecodedArray(self.path, dataset))
-        return sliced
+            stored = open_in_place(dataset, mapped, is_own)
+            return stored or LibraryDecodedArray(self.path, dataset, partial(self._opened, name))
 
     def attributes_at(self, name: str) -> Mapping[str, Any]:
         with self._opened() as root:
@@ -75,8 +66,18 @@ class Hdf5Group(ArrayGroup):
 
     @contextmanager
     def _opened(self, name: str = "/") -> Iterator[Any]:
-        with library_errors(self.path), h5py.File(self._file, "r") as file:
+        with library_errors(self.path), open_unlocked(self._file) as file:
             yield file[name]
+
+
+def open_unlocked(path: Path) -> h5py.File:
+    """Shared file systems may refuse `flock`. Close it soon: meanwhile h5py refuses to lock it."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+    return h5py.File(path, "r")  # The caller has it open, and HDF5 wants one setting for both.
 
 
 def is_on_disk(dataset: h5py.Dataset) -> bool:
@@ -128,7 +129,7 @@ def _check_sources(dataset: h5py.Dataset) -> None:
             [own] if name == "." else [own.parent / name, Path(name), own.parent / Path(name).name]
         )
         if path := next(filter(Path.is_file, places), None):
-            with nullcontext(dataset.file) if path == own else h5py.File(path, "r") as file:
+            with nullcontext(dataset.file) if path == own else open_unlocked(path) as file:
                 if inner in file:
                     continue
         raise StreamkmError(

@@ -57,7 +57,7 @@ def is_frame(data: Any) -> bool:
         "datasets.Dataset",
         "polars.LazyFrame",
     )
-    is_known = _is_any(data, *frames, "pandas.Series", "pyarrow.Array")
+    is_known = _is_any(data, *frames, "pandas.Series", "pyarrow.Array", "pyarrow.dataset.Dataset")
     return is_known or hasattr(type(data), "__arrow_c_stream__")
 
 
@@ -152,7 +152,7 @@ def as_array(data: Any) -> Array:
         return data.astype(np.promote_types(data.dtype, "float32")).filled(np.nan)
     try:
         values = np.asarray(data)
-        return values.astype(np.float64) if values.dtype == object else values
+        return np.array(values.tolist(), np.float64) if values.dtype == object else values
     except (TypeError, ValueError) as error:
         raise StreamkmError(
             f"Cannot take this {type(data).__name__} as rows of numbers of one width: {error}"
@@ -162,10 +162,12 @@ def as_array(data: Any) -> Array:
 class NumpyTable(ArrayTable):
     """The array is neither changed nor copied as a whole."""
 
-    def __init__(self, values: Array, files: list[Path], is_bfloat16: bool = False) -> None:
-        check_numbers("the array", values.shape, values.dtype)
+    def __init__(
+        self, values: Array, files: list[Path], is_bfloat16: bool = False, name: str = "the array"
+    ) -> None:
+        check_numbers(name, values.shape, values.dtype)
         stored = from_bfloat16(MemoryArray(values)) if is_bfloat16 else MemoryArray(values)
-        super().__init__(stored, "the array", None, {}, files=files.copy)
+        super().__init__(stored, name, None, {}, files=files.copy)
         self.resident = not _is_mapped(values)
 
     def content(self, share: float) -> None:

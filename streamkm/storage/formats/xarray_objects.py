@@ -27,7 +27,8 @@ class LazyArray(DecodedArray):
 
     def box(self, box: Box) -> Array:
         with library_errors(self._name):  # The job's own threads keep the cores busy.
-            return np.asarray(self._array[box].compute(scheduler="synchronous"))
+            part = self._array[box]
+            return np.asarray(part.compute(scheduler="synchronous") if part.chunks else part)
 
 
 class XarrayGroup(ArrayGroup):
@@ -60,5 +61,20 @@ class XarrayGroup(ArrayGroup):
     def _describe(self, variable: Any) -> ArrayInfo:
         mapping = {"grid_mapping": variable.encoding.get("grid_mapping")}
         attributes = mapping | variable.attrs | {"coordinates": self._coordinates}
+        if {"scale_factor", "add_offset"} & {*variable.encoding}:
+            attributes = _with_unpacked_range(attributes, variable.encoding)
         dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
         return ArrayInfo(variable.shape, dtype, attributes, [*map(str, variable.dims)])
+
+
+def _with_unpacked_range(attributes: dict[str, Any], encoding: dict[str, Any]) -> dict[str, Any]:
+    """xarray unpacks the values, but not their valid range. Half a step allows for rounding."""
+    scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
+    for key, margin in {
+        "valid_range": [-0.5, 0.5],
+        "valid_min": [-0.5],
+        "valid_max": [0.5],
+    }.items():
+        if np.asarray(attributes.get(key, 0.0)).dtype.kind in "iu":
+            attributes[key] = np.add(attributes[key], margin) * scale + offset
+    return attributes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import pyarrow.compute as pc
 from streamkm.core.arrays import Array, row_type
 from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import StreamkmError
-from streamkm.core.read_options import ReadOptions
+from streamkm.core.read_options import ReadOptions, listed_items
+from streamkm.runtime.comm import Comm
 from streamkm.storage.arrays.checksums import crc32c
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
 from streamkm.storage.columns.arrow_values import as_arrow, fixed_width, values_of
@@ -22,6 +24,7 @@ from streamkm.storage.formats.arrow import column_types as kinds
 from streamkm.storage.formats.arrow.column_choice import select_columns
 from streamkm.storage.formats.arrow.source import BatchSource, arrow_errors
 from streamkm.storage.formats.arrow.vectors import flattened
+from streamkm.storage.formats.python_objects import NumpyTable
 from streamkm.storage.table import Table
 from streamkm.storage.table_views import with_chosen_columns
 
@@ -29,17 +32,23 @@ PRINTED_BYTES = 24  # Of a number in text.
 IDS_AT_ONCE = 1 << 16
 
 
-def open_batches(source: BatchSource, options: ReadOptions) -> Table:
+def open_batches(source: BatchSource, options: ReadOptions, comm: Comm) -> Table:
     """With --dataset, the options for columns pick among a vector's numbers."""
+    options.refuse_features(source.name)
+    if not source.rows:  # Its columns may have no types yet.
+        return NumpyTable(np.empty((0, 0)), [], name=source.name)
     with arrow_errors(source.name, source.facts["format"]):
-        table = ArrowTable(source, options)
-    if options.dataset is None or not table.shape[1]:
+        table = ArrowTable(source, options, comm)
+    if options.dataset is None:
         return table
-    return with_chosen_columns(table, ReadOptions(options.columns, options.exclude))
+    of_columns = {*listed_items(options.exclude or ())} <= {*source.schema.names}
+    return with_chosen_columns(
+        table, ReadOptions(options.columns, None if of_columns else options.exclude)
+    )
 
 
 class ArrowTable(Table):
-    def __init__(self, source: BatchSource, options: ReadOptions) -> None:
+    def __init__(self, source: BatchSource, options: ReadOptions, comm: Comm) -> None:
         self._source, self._reading, schema = source, options.given(), source.schema
         self.name, self.decoded, self.resident = source.name, source.decoded, source.resident
         index_name, self._numbered = _range_index(source, options)
@@ -54,12 +63,13 @@ class ArrowTable(Table):
         self._read, self.segment_starts, self.read_bytes = source.reader(chosen.values, row_bytes)
         if self.is_slow and not self.decoded:  # Parsing takes several times the text's size.
             self.segment_starts = range(0, source.rows, MIB // max(row_bytes, 1) + 1)
+            self.decoded, self.read_bytes = True, 16 * MIB
         self.facts = facts = {**source.facts, **chosen.facts}
         if self._numbered:
             self.id_width = max(len(str(self._numbered[end])) for end in (0, -1))
             facts[IDS] = repr(index_name)
         elif chosen.ids is not None:
-            longest, mean = self._id_lengths(chosen.ids)
+            longest, mean = comm.on_root(partial(self._id_lengths, chosen.ids))
             self.id_width = checked_id_width(longest, options, facts)
             self._ids = source.reader([chosen.ids], max(row_bytes, mean + 8))
             self.read_bytes = max(self.read_bytes, self._ids.read_bytes * bool(self.id_width))
@@ -171,9 +181,9 @@ class ArrowTable(Table):
         for batch in self._source.scan(self._chosen.values, batch_rows=16):
             if (lengths := flattened(batch.column(0), np.dtype("float64"))[1]).any():
                 return int(lengths[lengths > 0][0])
-        if self._source.rows:
-            raise StreamkmError(f"Every list in {self._names[0]!r} of {self.name} is empty.")
-        return 0
+        raise StreamkmError(
+            f"Every list in {self._names[0]!r} of {self.name} is empty. See --exclude."
+        )
 
 
 def _range_index(source: BatchSource, options: ReadOptions) -> tuple[str, range]:
@@ -187,5 +197,5 @@ def _range_index(source: BatchSource, options: ReadOptions) -> tuple[str, range]
 
 
 def _as_ids(array: pa.Array) -> pa.Array:
-    strings = array.cast(pa.string())
+    strings = kinds.undictionaried(array).cast(pa.string())
     return strings.fill_null("") if strings.null_count else strings

@@ -13,10 +13,10 @@ from streamkm.storage.columns.names import ID, bookkeeping_kind, is_vector_name,
 from streamkm.storage.columns.roles import TEXT, assign_roles
 from streamkm.storage.formats.arrow import column_types as kinds
 from streamkm.storage.formats.arrow.source import BatchSource
-from streamkm.storage.formats.arrow.vectors import text_lengths
+from streamkm.storage.formats.arrow.vectors import flattened, text_lengths
 
 NUMBERS, VECTORS, PRINTED, UNREADABLE = "numbers", "vectors", "vectors as text", "unreadable"
-HEAD_ROWS, HEAD_CELLS = 1000, 16  # Of numbers; of anything longer.
+HEAD_ROWS, HEAD_CELLS = 1000, 128  # Of numbers; of anything longer.
 UNNAMED_INDEX = "__index_level_"  # pandas' prefix.
 LONG_LIST, LONG_CELL = 16, 128  # Numbers, and bytes: more than tags, a pair or a hash have.
 
@@ -43,6 +43,8 @@ def select_columns(source: BatchSource, options: ReadOptions, has_ids: bool) -> 
     roles = assign_roles(
         replace(options, id_column=None) if has_ids else options, len(names), names, unfit
     )
+    if not roles.columns and options.excluded_among(len(names), names):
+        raise StreamkmError("--exclude leaves no column of numbers.")
     if not roles.columns:
         only = ", ".join(f"{names[at]} ({unfit.get(at, 'id')})" for at in range(len(names))[:12])
         raise StreamkmError(
@@ -61,7 +63,10 @@ def column_kinds(source: BatchSource, wanted: str | None) -> list[str]:
     """Text and bytes are looked at only if no other column has the vectors."""
     schema = source.schema
     found = [_kind(kind) for kind in schema.types]
-    others = [at for at, kind in enumerate(found) if kind not in (NUMBERS, VECTORS)]
+    index = _index_columns(schema)
+    others = [
+        at for at, kind in enumerate(found) if kind not in (NUMBERS, VECTORS) and at not in index
+    ]
     if any(kinds.is_floating_vector(kind) for kind in schema.types):
         others = [at for at in others if schema.names[at] == wanted]
     for at, cells in zip(others, _head(source, others, HEAD_CELLS), strict=False):
@@ -83,7 +88,9 @@ def _kind_of_cells(name: str, cells: pa.Array) -> str | None:
     is_text = kinds.is_text(kind)
     if not (is_text or "binary" in str(kind)):
         return None
-    values = cells.to_pylist()
+    values = [*filter(None, cells.to_pylist())][:16]
+    if is_named and is_text and not values:  # The first rows may have no vectors.
+        return PRINTED
     if is_text and (lengths := text_lengths(values)):
         return (
             PRINTED
@@ -93,6 +100,11 @@ def _kind_of_cells(name: str, cells: pa.Array) -> str | None:
     sizes = {len(value) for value in values if isinstance(value, str | bytes) and value}
     is_packed = len(sizes) == 1 and min(sizes) >= (32 if is_named else LONG_CELL)
     return UNREADABLE if is_packed and (is_named or not is_text) else None
+
+
+def _index_columns(schema: pa.Schema) -> list[int]:
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [at for at, name in enumerate(schema.names) if name in index or (at, name) == (0, "")]
 
 
 def _head(source: BatchSource, columns: Sequence[int], rows: int) -> list[pa.Array]:
@@ -135,10 +147,13 @@ def _find_vectors(
             f"{name} has several vector columns: {several}. Pick one with --dataset."
         )
     numeric = [names[at] for at in range(len(names)) if at not in unfit and at not in excluded]
-    if not candidates or found[at := candidates[0]] == VECTORS or is_vector_name(names[at]):
+    if not candidates or not numeric or is_vector_name(names[candidates[0]]):
         return next(iter(candidates), None)
-    if max(text_lengths(_head(source, [at], HEAD_CELLS)[0].to_pylist())) > len(numeric):
-        return at
+    head = _head(source, candidates, 16)[0]
+    lengths = flattened(head, np.dtype("float64"))[1]
+    if not 0 < lengths.max() < len(numeric):
+        return candidates[0]
+    at = candidates[0]
     raise StreamkmError(
         f"{name} has short vectors in {names[at]!r}, and numbers in {listed(numeric)}. For the "
         f"vectors, pass `--dataset {names[at]}`; for the numbers, `--exclude {names[at]}`."
@@ -147,11 +162,8 @@ def _find_vectors(
 
 def _unfit_columns(source: BatchSource, found: list[str]) -> dict[int, str]:
     """Why each column that does not belong in the rows does not, the fittest for ids first."""
-    names, index = (
-        source.schema.names,
-        (source.schema.pandas_metadata or {}).get("index_columns", []),
-    )
-    unfit = {at: ID for at, name in enumerate(names) if name in index or (at, name) == (0, "")}
+    names = source.schema.names
+    unfit = dict.fromkeys(_index_columns(source.schema), ID)
     marked = [at for at, name in enumerate(names) if at not in unfit and may_be_bookkeeping(name)]
     numeric = [at for at in marked if found[at] == NUMBERS]
     heads = dict(zip(numeric, _head(source, numeric, HEAD_ROWS), strict=False))

@@ -8,14 +8,24 @@ from pyarrow import types
 
 from streamkm.core.arrays import Array
 from streamkm.storage.columns.arrow_values import values_of
+from streamkm.storage.columns.names import is_vector_name
 
 SPARK_FIELDS = ["type", "size", "indices", "values"]
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """Without a dictionary or an extension, such as a tensor."""
-    kind = getattr(kind, "storage_type", kind)
+    """Without a dictionary, or an extension of lists, such as a tensor."""
+    if is_list(storage := getattr(kind, "storage_type", kind)):
+        return storage
     return kind.value_type if types.is_dictionary(kind) else kind
+
+
+def undictionaried(array: pa.Array) -> pa.Array:
+    """Arrow cannot take from the string views that Polars has in its dictionaries."""
+    if not types.is_dictionary(array.type):
+        return array
+    values = array.dictionary
+    return (values.cast(pa.large_string()) if is_text(values.type) else values).take(array.indices)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -37,15 +47,19 @@ def is_spark_vector(kind: pa.DataType) -> bool:
 
 
 def vector_fields(kind: pa.DataType) -> list[int]:
-    """Of a struct."""
-    return [at for at, field in enumerate(kind) if item_type(field.type) is not None]
+    """Of a struct. A list of numbers must be named as one, or it may be a box or a place."""
+    return [
+        at
+        for at, field in enumerate(kind)
+        if item_type(field.type) is not None
+        and (field.name == "values" or is_vector_name(field.name) or "struct<" in str(field.type))
+    ]
 
 
 def item_type(kind: pa.DataType) -> pa.DataType | None:
     """The type of a vector's numbers; None if this is no type of vectors."""
     if is_list(kind := plain_type(kind)):
-        item = kind.value_type
-        return item if is_number(item) else item_type(item) if is_list(plain_type(item)) else None
+        return kind.value_type if is_number(kind.value_type) else item_type(kind.value_type)
     if is_spark_vector(kind):
         return pa.float64()
     if types.is_struct(kind) and len(fields := vector_fields(kind)) == 1:

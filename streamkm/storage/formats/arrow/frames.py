@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def open_frame(
             source = in_memory(NAME, pa.table(data))
         else:
             source = copied(NAME, lambda: _batches_of(data), runtime, spool())
-    return open_batches(source, options)
+    return open_batches(source, options, runtime.comm)
 
 
 def _column_of_vectors(column: Any) -> Any:
@@ -60,6 +61,8 @@ def _batches_of(data: Any) -> Iterable[pa.Table]:
         return (pa.Table.from_pandas(part, preserve_index=named) for part in parts if len(part))
     if is_instance(data, "polars", "LazyFrame"):
         return map(pa.table, data.collect_batches())
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
+        return data.to_batches()
     return pa.RecordBatchReader.from_stream(data)
 
 
@@ -91,11 +94,12 @@ def _from_pandas(frame: Any) -> SlicedSource:
 
 
 def _converter(column: Any, is_index: bool) -> Callable[[int, int], pa.Array]:
-    """What Arrow has no type for, such as a mix of words and numbers, becomes text."""
+    """What Arrow has no type for, becomes text."""
     dtype, values = column.dtype, column.array
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         numbers = column.to_numpy()
-        return lambda start, stop: pa.array(numbers[start:stop])
+        native = np.dtype("float64") if dtype.itemsize > 8 else dtype.newbyteorder("=")
+        return lambda start, stop: pa.array(numbers[start:stop].astype(native, copy=False))
     if hasattr(dtype, "fill_value"):  # Sparse.
         return lambda start, stop: pa.array(np.asarray(values[start:stop]))
     with suppress(pa.ArrowException, TypeError, OverflowError):
@@ -104,6 +108,11 @@ def _converter(column: Any, is_index: bool) -> Callable[[int, int], pa.Array]:
                 pa.array(values[~values.isna()][:HEAD_ROWS], from_pandas=True).type, dtype
             )
             return lambda start, stop: pa.array(values[start:stop], kind, from_pandas=True)
+    head = [] if is_index else column.dropna().iloc[:HEAD_ROWS].tolist()
+    if 2 * sum(isinstance(cell, Real) for cell in head) > len(head):  # With words for "missing".
+        return lambda start, stop: pa.array(
+            [cell if isinstance(cell, Real) else None for cell in values[start:stop]], pa.float64()
+        )
     if dtype == "str":
         return lambda start, stop: pa.array(values[start:stop], pa.large_string())
     return lambda start, stop: pa.array([*map(str, values[start:stop])], pa.large_string())

@@ -19,7 +19,7 @@ from streamkm.runtime.memory_plan import PER_DECODED_BYTE
 from streamkm.storage.arrays.chunked import LEAST_CHUNK_IN_PLACE
 from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.formats.arrow.arrow_table import open_batches
-from streamkm.storage.formats.arrow.column_types import is_number, is_text
+from streamkm.storage.formats.arrow.column_types import is_number, is_text, undictionaried
 from streamkm.storage.formats.arrow.source import BatchReader, BatchSource, arrow_errors
 from streamkm.storage.table import Table
 
@@ -41,7 +41,7 @@ def open_ipc(
         if source.needs_copy:
             source = copied(str(path), lambda: pa.ipc.open_stream(path), runtime, spool())
     source.files, source.identity = [path.absolute()], fingerprint_files([path])
-    return open_batches(source, options)
+    return open_batches(source, options, runtime.comm)
 
 
 def copied(
@@ -63,7 +63,9 @@ def copied(
             for table in chain([first], tables):
                 runtime.comm.check()
                 with file_errors(path, "write"):
-                    writer.write(table.cast(schema))
+                    for batch in pa.table(table).to_batches():
+                        columns = [*map(undictionaried, batch.columns)]
+                        writer.write(pa.record_batch(columns, batch.schema.names).cast(schema))
                 runtime.progress.advance(len(table))
         pa.default_memory_pool().release_unused()
         return Path(path)

@@ -19,7 +19,8 @@ import pyarrow.parquet as pq
 from streamkm.core.byte_sizes import KIB, MIB
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
-from streamkm.runtime.memory_plan import PER_DECODED_BYTE, PER_FOOTER_BYTE, MemoryPlan
+from streamkm.runtime.context import Runtime
+from streamkm.runtime.memory_plan import PER_DECODED_BYTE, PER_FOOTER_BYTE
 from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.columns.roles import interned
 from streamkm.storage.formats.arrow.arrow_table import open_batches
@@ -39,10 +40,11 @@ def _footer(path: Path, _opening: object) -> tuple[pq.FileMetaData, pa.Schema]:
         return file.metadata, file.schema_arrow
 
 
-def open_parquet(path: Path, options: ReadOptions, memory: MemoryPlan) -> Table:
+def open_parquet(path: Path, options: ReadOptions, runtime: Runtime) -> Table:
+    memory = runtime.memory
     with arrow_errors(path, "Parquet"):
         memory.require({f"the metadata of {path}": 0}, working=(footer := _footer_bytes(path)))
-        table = open_batches(RowGroups(path, memory.decoded_bytes), options)
+        table = open_batches(RowGroups(path, memory.decoded_bytes), options, runtime.comm)
     table.read_bytes += footer
     return table
 

@@ -23,7 +23,13 @@ from streamkm.runtime.context import Runtime
 from streamkm.storage.columns.names import may_be_bookkeeping
 from streamkm.storage.formats.arrow import column_choice as choice
 from streamkm.storage.formats.arrow.arrow_table import open_batches
-from streamkm.storage.formats.arrow.column_types import is_floating_vector
+from streamkm.storage.formats.arrow.column_types import (
+    is_floating_vector,
+    is_number,
+    is_text,
+    item_type,
+    vector_fields,
+)
 from streamkm.storage.formats.arrow.ipc import copied
 from streamkm.storage.formats.arrow.source import arrow_errors, in_memory
 from streamkm.storage.formats.arrow.vectors import text_lengths
@@ -49,13 +55,23 @@ def open_json_lines(
             pa.py_buffer(block), whole, pyarrow.json.ParseOptions(**typing)
         )
 
+    def first_schema() -> pa.Schema:
+        """Beside vectors, a nested field is not read at all, and so may change its type."""
+        offset, head = next(_blocks(file, 0, HEAD_BYTES))
+        line = _parsed(
+            file, parse, "JSON Lines", (offset, head.lstrip().partition(b"\n")[0])
+        ).schema
+        with suppress(*[StreamkmError, pa.ArrowInvalid] * any(map(is_floating_vector, line.types))):
+            return _parsed(file, parse, "JSON Lines", (offset, head)).schema
+        return line
+
     with arrow_errors(file.name, "JSON Lines"):
-        head = partial(_parsed, file, parse, "JSON Lines")
-        found = runtime.comm.on_root(lambda: head(next(_blocks(file, 0, HEAD_BYTES))).schema)
-    # Beside vectors, fields that come only later change nothing.
-    schema = pa.schema(map(_widened, found))
-    later = "ignore" if any(map(is_floating_vector, schema.types)) else "error"
-    schema = pa.schema(field for field in schema if later == "error" or field.type != pa.null())
+        fields = [*map(_widened, runtime.comm.on_root(first_schema))]
+    later = "ignore" if any(is_floating_vector(field.type) for field in fields) else "error"
+    if later == "ignore":
+        plain = (is_number, is_text, item_type)
+        fields = [field for field in fields if any(test(field.type) for test in plain)]
+    schema = pa.schema(fields)
 
     def parse_block(block: bytes) -> pa.Table:
         return parse(block, explicit_schema=schema, unexpected_field_behavior=later)
@@ -101,6 +117,11 @@ def find_vector_cells(file: Utf8File, options: ReadOptions) -> VectorCells | Non
             table = _read_csv(body, separator, None, lambda _: "skip", **naming)
             if len(set(names := table.schema.names)) < len(names):
                 continue
+            empty = (
+                field.with_type(pa.string()) if field.type == pa.null() else field
+                for field in table.schema
+            )
+            table = table.cast(pa.schema(empty))
             kinds = choice.column_kinds(in_memory(file.name, table), None)
             vectors = {
                 at for at, kind in enumerate(kinds) if kind in (choice.PRINTED, choice.UNREADABLE)
@@ -134,17 +155,17 @@ def _read_csv(block: bytes, separator: str, types: Any, if_ragged: Any, **naming
     return pyarrow.csv.read_csv(pa.py_buffer(block), whole, marks, types)
 
 
-def _widened(field: pa.Field, is_nested: bool = False) -> pa.Field:
+def _widened(field: pa.Field) -> pa.Field:
     """Later lines may have fractions where the first have none. Dates stay text."""
     kind = field.type
     if pa.types.is_list(kind):
-        return field.with_type(pa.list_(_widened(kind.value_field, is_nested=True)))
+        return field.with_type(pa.list_(_widened(kind.value_field)))
     if pa.types.is_struct(kind):
-        return field.with_type(pa.struct([_widened(inner) for inner in kind]))
+        inner = [kind[at] for at in vector_fields(kind)] or [*kind]
+        return field.with_type(pa.struct([*map(_widened, inner)]))
     if pa.types.is_integer(kind) and not may_be_bookkeeping(field.name or "id"):
         return field.with_type(pa.float64())
-    is_text = pa.types.is_temporal(kind) or (pa.types.is_null(kind) and is_nested)
-    return field.with_type(pa.string()) if is_text else field
+    return field.with_type(pa.string()) if pa.types.is_temporal(kind) else field
 
 
 def _open_copy(
@@ -164,7 +185,7 @@ def _open_copy(
         source = copied(file.name, produce, runtime, spool())
     source.facts = {"format": form, **file.facts}
     source.files, source.identity = file.originals, file.identity
-    return open_batches(source, options)
+    return open_batches(source, options, runtime.comm)
 
 
 def _parsed(file: Utf8File, parse: Parser, form: str, placed: tuple[int, bytes]) -> pa.Table:

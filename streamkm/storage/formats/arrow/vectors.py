@@ -25,14 +25,19 @@ def text_lengths(cells: Sequence[str | None]) -> list[int]:
     for cell in filled:
         words = re.sub(_AROUND_NUMBERS, " ", cell.replace("...", " ")).split()
         least = 2 if re.match(rf"({_CALL})?[\[({{]", cell) else LEAST_BARE
-        if len(words) >= least and all(re.fullmatch(_NUMBER, word) for word in words[:16]):
+        is_interval = cell[0] + cell[-1] in ("(]", "[)")
+        if (
+            not is_interval
+            and len(words) >= least
+            and all(re.fullmatch(_NUMBER, word) for word in words[:16])
+        ):
             lengths.append(len(words))
     return lengths if 2 * len(lengths) > len(filled) else []
 
 
 def flattened(vectors: pa.Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """All numbers end to end, and how many each vector has. A null one has none."""
-    vectors = getattr(vectors, "storage", vectors)
+    vectors = kinds.undictionaried(getattr(vectors, "storage", vectors))
     if kinds.is_text(vectors.type):
         return _parsed(vectors.cast(pa.large_string()), dtype)
     if kinds.is_spark_vector(vectors.type):
@@ -40,7 +45,7 @@ def flattened(vectors: pa.Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     if pa.types.is_struct(vectors.type):
         return flattened(vectors.flatten()[kinds.vector_fields(vectors.type)[0]], dtype)
     lengths, items = _whole_numbers(pc.list_value_length(vectors)), vectors.flatten()
-    if not kinds.is_list(kinds.plain_type(items.type)):
+    if kinds.is_number(items.type) or kinds.is_text(items.type):
         return kinds.numbers_of(items, dtype), lengths
     values, inner = flattened(items, dtype)
     return values, np.diff(np.append(0, inner.cumsum())[np.append(0, lengths.cumsum())])

@@ -31,7 +31,8 @@ _last_read = threading.local()
 
 def open_text(source: Utf8File, options: ReadOptions, runtime: Runtime) -> Table:
     """Collective."""
-    file = TextFile(source)
+    options.refuse_features(source.name)
+    file = runtime.comm.on_root(lambda: TextFile(source))
     return TextTable(file, options, count_rows(file, options, runtime))
 
 

@@ -1,0 +1,88 @@
+"""Each rank's own rows as its part of one table, with no copy."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from streamkm.core.arrays import Array, row_type
+from streamkm.core.errors import StreamkmError
+from streamkm.core.messages import counted
+from streamkm.runtime.comm import Comm
+from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.table import Table
+
+VALUES_AT_ONCE = 1 << 20
+
+
+class LocalRows(Table):
+    """A rank can read only the rows `owned`. Making one is collective, and so is `identity`."""
+
+    owned: range
+
+    def __init__(self, part: Table | None, comm: Comm) -> None:
+        """`part` is None on a rank that has no rows."""
+        own = part and (part.shape, part.dtype, [*(part.column_names or ())], part.id_width)
+        found = comm.allgather(own)
+        filled = {rank: one for rank, one in enumerate(found) if one}
+        if not filled:
+            raise StreamkmError("No rank has any rows.")
+        first, ((_, width), _, names, _) = next(iter(filled.items()))
+        for rank, (shape, _, its_names, _) in filled.items():
+            if (shape[1], its_names) != (width, names):
+                what = "other names" if shape[1] == width else counted(shape[1], "column")
+                raise StreamkmError(
+                    f"Rank {first} has {counted(width, 'column')}, and rank {rank} has {what}."
+                )
+        edges = [0, *accumulate(one[0][0] if one else 0 for one in found)]
+        self.name, self.shape, self.column_names = (
+            "the ranks' rows",
+            (edges[-1], width),
+            names or None,
+        )
+        self.owned, self._comm = range(*edges[comm.rank : comm.rank + 2]), comm
+        self.dtype = row_type(np.result_type(*(one[1] for one in filled.values())))
+        widths = [one[3] for one in filled.values()]
+        self.id_width = max(widths) if all(widths) else 0
+        self.facts = comm.allgather(part and part.facts)[first] or {}
+        self.read_bytes = max(comm.allgather(part.read_bytes if part else 0))
+        self._part = part
+        if part:
+            self.decoded, self.resident = part.decoded, part.resident
+            self.segment_starts = [self.owned.start + start for start in part.segment_starts]
+
+    def read(self, start: int, stop: int) -> Array:
+        if not self._part:
+            return np.empty((0, self.shape[1]), self.dtype)
+        rows = self._part.read(start - self.owned.start, stop - self.owned.start)
+        return rows.astype(self.dtype, copy=False)
+
+    def read_ids(self, start: int, stop: int) -> Iterator[Array]:
+        assert self._part
+        return self._part.read_ids(start - self.owned.start, stop - self.owned.start)
+
+    def identity(self) -> dict[str, Any]:
+        """That of the joined array, so that a run may resume with its rows divided otherwise."""
+        segments = self.segments(self.owned, VALUES_AT_ONCE // self.shape[1] + 1)
+        values = (self.read(rows.start, rows.stop) for rows in segments)
+        identity = {
+            "shape": [*self.shape],
+            "type": self.dtype.str,
+            "crc32c": self._checksum(values),
+        }
+        if self.id_width:
+            ids = self.read_ids(self.owned.start, self.owned.stop) if self.owned else ()
+            identity["ids"] = self._checksum(part.astype(f"S{self.id_width}") for part in ids)
+        return identity
+
+    def content(self, share: float) -> None:
+        """The identity covers every value."""
+
+    def _checksum(self, own: Iterator[Array]) -> int:
+        checksum = 0
+        for rank in range(self._comm.size):
+            for values in own if rank == self._comm.rank else ():
+                checksum = crc32c(values, checksum)
+            checksum = self._comm.allgather(checksum)[rank]
+        return checksum
