@@ -3,8 +3,8 @@
 #
 #     tools/check_slurm.sh [VENV]
 #
-# It needs root, Debian's slurm-wlm, munge and openmpi-bin, and an environment with streamkm. All
-# happens in namespaces of its own, where there is only loopback, and takes about four minutes.
+# It needs root, Debian's slurm-wlm, munge, libpmix-dev and openmpi-bin. Everything
+# happens in namespaces of its own, where there is only loopback, and takes about two minutes.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$(realpath "${1:-$root/.venv}")
@@ -12,6 +12,7 @@ if [ $$ != 1 ]; then
     exec unshare --net --pid --fork --mount-proc --kill-child "$0" "$venv"
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # With 127.0.0.1 alone, glibc resolves no address for Slurm.
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && chmod 755 "$work" && cd "$work"
 
 export SLURM_CONF=$work/slurm.conf PATH=$venv/bin:$PATH
@@ -27,6 +28,7 @@ SlurmctldPidFile=$work/controller.pid
 SlurmdPidFile=$work/%n.pid
 SlurmctldLogFile=$work/controller.log
 SlurmdLogFile=$work/%n.log
+TmpFS=$work/tmp-%n
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -36,6 +38,7 @@ NodeName=a NodeAddr=127.0.0.1 NodeHostname=$(hostname -s) Port=17001 CPUs=1 Real
 NodeName=b NodeAddr=127.0.0.1 NodeHostname=b Port=17002 CPUs=1 RealMemory=4000
 PartitionName=all Nodes=a,b Default=yes State=UP
 EOF
+mkdir tmp-a tmp-b
 mungekey --create --keyfile munge.key
 munged --force --key-file "$work/munge.key" --socket "$work/munge.socket" \
     --pid-file "$work/munge.pid" --log-file "$work/munge.log" --seed-file "$work/munge.seed"

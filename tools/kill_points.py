@@ -1,6 +1,7 @@
-"""kill -9 at random moments of convert and cluster, then resume: kill_points.py [KILLS [SEED]]
+"""kill -9 at random moments of each job, then resume: kill_points.py [KILLS [SEED]]
 
-Every attempt gets a random number of ranks. Each finished run must equal an uninterrupted one.
+Every run gets random settings, and every attempt random ranks and threads.
+Each finished run must equal an uninterrupted one.
 """
 
 import os
@@ -14,19 +15,35 @@ from pathlib import Path
 import numpy as np
 
 import streamkm
+from streamkm.storage.files.atomic_writes import remove
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from processes import kill_tree, start, wait_for
+from processes import command, kill_tree, start
 from runs import blobs, differences
 
+ROWS = blobs(400_000, 3, spread=1.0).round(4)
+CHOICES = {
+    "init": ["auto", "auto", "auto", "orthogonal", "random", "k-means++"],
+    "k": ["12", "40", "5,9"],
+    "effort": ["low", "normal"],
+    "normalize": ["none", "none", "standard", "l2"],
+    "n-init": [1, 1, 2],
+    "sample": [None, None, 50_000],
+    "weights": [None, None, "weights.npy"],
+    "spherical": [None, None, None, True],
+}
 
-def finish_despite_kills(words: list[str], output: str, rng: random.Random, kills: Counter) -> None:
-    claims = Path(f"{output}.partial")
+
+def finish_despite_kills(words: list, output: str, rng: random.Random, kills: Counter) -> None:
+    claims, longest = Path(f"{output}.partial"), 0.3
     while True:
         earlier = set(claims.glob("claim@*"))
-        job = start(*words, "--checkpoint-every", 0, "--quiet", ranks=rng.choice([1, 1, 1, 2, 3]))
-        wait_for(lambda seen=earlier: set(claims.glob("claim@*")) - seen, job, may_end=True)
-        time.sleep(rng.uniform(0, 0.45))
+        resources = ["--threads", rng.choice([1, 2]), *rng.choice([[], ["--memory", "1G"]])]
+        flags = ["--checkpoint-every", 0, "--quiet", *resources]
+        job = start(*words, *flags, ranks=rng.choice([1, 1, 1, 2, 3]))
+        while job.poll() is None and not set(claims.glob("claim@*")) - earlier:
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, longest := longest * 1.05))  # Some stages start over.
         if job.poll() is not None:
             assert job.returncode == 0, job.communicate()
             return
@@ -37,18 +54,28 @@ def finish_despite_kills(words: list[str], output: str, rng: random.Random, kill
 
 def main(wanted: int = 200, seed: int = 0) -> None:
     rng, kills, runs = random.Random(seed), Counter(), 0
-    rows = blobs(700_000, 2, spread=1.0).round(4)
-    np.savetxt("rows.txt", rows, "%.4f")
-    whole = streamkm.cluster(rows, 12, init="orthogonal", max_iter=12)
+    np.savetxt("rows.txt", ROWS, "%.4f")
+    np.save("weights.npy", np.arange(len(ROWS)) % 4)
     while kills.total() < wanted:
-        store, run = (f"{name}{runs}{rng.choice(['.zarr', '.h5'])}" for name in ("store", "run"))
-        finish_despite_kills(["convert", "rows.txt", store], store, rng, kills)
-        flags = ["-k", "12", "--init", "orthogonal", "--max-iter", "12"]
+        store, run, top = (f"{name}{runs}{rng.choice(['.zarr', '.h5'])}" for name in "srt")
+        settings = {name: value for name in CHOICES if (value := rng.choice(CHOICES[name]))}
+        flags = ["--max-iter=8", f"-k{settings.pop('k')}"]
+        flags += [
+            f"--{name}" + f"={value}" * (value is not True) for name, value in settings.items()
+        ]
+        command("cluster", "rows.txt", *flags, "-o", "whole.h5", "--force")
+        compressed = rng.choice([[], ["--compress"]])
+        finish_despite_kills(["convert", "rows.txt", store, *compressed], store, rng, kills)
         finish_despite_kills(["cluster", store, *flags, "-o", run], run, rng, kills)
-        assert differences(streamkm.load(run), whole) == [], run
+        finish_despite_kills(["predict", run, store, "--top", 2, "-o", top], top, rng, kills)
+        whole = streamkm.load("whole.h5")
+        assert differences(streamkm.load(run), whole) == [], flags
+        assert np.array_equal(streamkm.load(top).top_labels[:, 0], whole.labels), flags
         assert not list(Path().glob("*.partial"))
+        for output in (store, run, top):
+            remove(Path(output))
         runs += 1
-    print(f"{runs} runs equal the uninterrupted one, after {kills.total()} kills:")
+    print(f"{runs} runs equal the uninterrupted ones, after {kills.total()} kills:")
     print(*(f"{count:5} {stage}" for stage, count in sorted(kills.items())), sep="\n")
 
 
