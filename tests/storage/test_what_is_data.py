@@ -436,3 +436,10 @@ def test_shards_may_be_empty_or_end_in_totals():
 def test_two_files_about_the_same_rows_are_not_joined():
     np.save("image_emb.npy", ROWS), np.save("text_emb.npy", ROWS)
     refused(".", "'image_emb.npy', 'text_emb.npy'")
+
+
+def test_numbered_json_files_are_shards():
+    for name, part in {"part-0.json": FRAME[:30], "part-1.jsonl": FRAME[30:]}.items():
+        part.to_json(name, orient="records", lines=True)
+    Path("config.json").write_text('{"a": 1}')
+    gives(".")

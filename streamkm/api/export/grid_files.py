@@ -170,4 +170,5 @@ def _mapping(grid: Grid) -> dict[str, Any]:
     """GDAL reads the reference system and the transform under names of its own."""
     own = {CRS: grid.crs["crs_wkt"]} if "crs_wkt" in grid.crs else {}
     own |= {"GeoTransform": " ".join(map(repr, grid.transform))} if grid.transform else {}
-    return grid.crs | own
+    # That of the input may date from before it was cropped.
+    return {name: value for name, value in grid.crs.items() if name != "GeoTransform"} | own

@@ -17,10 +17,11 @@ from streamkm.storage.formats.zarr_folder import is_zarr
 
 # What tools and people leave among shards: notes, checksums, lengths, caches and map overviews.
 SIDE_FILE = re.compile(
-    r"(readme|licen[cs]e)(\..*)?|cache-\w+\.arrow|(?!part-.*\.json$)"
+    r"(readme|licen[cs]e)(\..*)?|cache-\w+\.arrow|"
     r".*\.(md|json|ya?ml|toml|xml|log|lock|crc|md5|sha\d+|len|idx|index|ovr|msk|tfw|prj|py|sh|ipynb)",
     re.IGNORECASE,
 )
+NUMBERED_JSON = re.compile(r"\d.*\.json$")
 # These tables keep a log, which alone says what rows they have.
 LOGS = {"_delta_log": "delta", ".hoodie": "hudi", "_versions": "lance"}
 PLAIN_DELTA = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}  # Their files are the rows.
@@ -95,11 +96,12 @@ def _walk(folder: Path, side_files: list[str]) -> list[Path]:
         return _delta_files(folder)
     with file_errors(folder, "list"):
         entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
-    files = []
+    others = {entry.suffix for entry in entries if not SIDE_FILE.fullmatch(entry.name)}
+    files, is_json = [], others <= {".jsonl", ".ndjson"}
     for entry in sorted(entries, key=_natural):
         if holds_shards(entry):
             files += _walk(entry, side_files)
-        elif SIDE_FILE.fullmatch(entry.name):
+        elif SIDE_FILE.fullmatch(entry.name) and not (is_json and NUMBERED_JSON.search(entry.name)):
             side_files.append(entry.name)
         else:
             files.append(entry)
