@@ -223,7 +223,9 @@ def test_json_lines_may_change_their_types_and_name_a_faulty_line():
 
 
 def test_types_of_frames():
-    exact = ["0.1234567890123456789", "7.000000000000000444089209850062616169452667236328125"[:30]]
+    exact = [f"{value:.2f}" for value in 100 * ROWS[:, 0]] + [
+        f"{value:.25f}" for value in ROWS[:, 1] / 7
+    ]
     decimals = [Decimal(text) for text in exact]
     for form in (FORMS["pandas"], FORMS["parquet"]):
         gives(form(pd.DataFrame({"x": decimals})), [[float(text)] for text in exact])

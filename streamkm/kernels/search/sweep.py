@@ -34,48 +34,45 @@ def run_steps(
     sample: SampleRows, clusters: Clusters, form: Format, sweep: Sweep, first: int, last: int,
     parts: int, counters: Array, buffers: SearchBuffers,
 ) -> None:  # fmt: skip
-    """The steps from `first` to `last`, each in `parts`, for all threads that share `counters`."""
+    """The steps from `first` to `last`, each in `parts`, for all threads that share `counters`.
+
+    It is one function, since each level of inlining adds a second to the first run's compiling.
+    """
     task = begin_task(counters)
     while task < (last - first + 1) * parts:
         step, part = first + task // parts, task % parts
         wait_for_tasks(counters, task - part)
-        _run_part(sample, clusters, form, sweep, step, part, parts, buffers)
+        batch, kind = (step - 1) // 3, (step - 1) % 3 + 1
+        if step == 0:
+            if part == 0:
+                _arrange(sample, clusters, form, sweep, buffers.counts)
+        elif batch == sweep.batches:
+            buffers.counts[: len(clusters.gains)] = -1
+            listing = sweep.live if kind == 1 else sweep.renewed
+            for cluster in listing[
+                len(listing) * part // parts : len(listing) * (part + 1) // parts
+            ]:
+                if kind == 1:
+                    sort_by_votes(clusters, cluster)
+                else:
+                    renew_list(clusters, form, sweep, cluster, buffers)
+        elif kind == UPDATE:
+            with_halves = sweep.updates_halves and batch == sweep.batches - 1
+            for cluster in range(len(clusters.gains)):
+                if part_of(cluster, parts) == part:
+                    update_center(clusters, form, cluster, with_halves, buffers.values)
+        elif kind == MOVE:
+            start, stop = sample.batch_starts[batch], sample.batch_starts[batch + 1]
+            for tile in range(start, stop):
+                prefetch_moving(sample, form, min(tile + 2, stop - 1), part, parts)
+                apply_moves(sample, clusters, form, tile, part, parts)
+        else:
+            start, stop = sample.batch_starts[batch], sample.batch_starts[batch + 1]
+            end = start + (stop - start) * (part + 1) // parts
+            for tile in range(start + (stop - start) * part // parts, end):
+                propose(sample, clusters, form, sweep, tile, end - 1, buffers)
         finish_task(counters)
         task = begin_task(counters)
-
-
-@inline
-def _run_part(
-    sample: SampleRows, clusters: Clusters, form: Format, sweep: Sweep, step: int, part: int,
-    parts: int, buffers: SearchBuffers,
-) -> None:  # fmt: skip
-    batch, kind = (step - 1) // 3, (step - 1) % 3 + 1
-    if step == 0:
-        if part == 0:
-            _arrange(sample, clusters, form, sweep, buffers.counts)
-    elif batch == sweep.batches:
-        buffers.counts[: len(clusters.gains)] = -1
-        listing = sweep.live if kind == 1 else sweep.renewed
-        for cluster in listing[len(listing) * part // parts : len(listing) * (part + 1) // parts]:
-            if kind == 1:
-                sort_by_votes(clusters, cluster)
-            else:
-                renew_list(clusters, form, sweep, cluster, buffers)
-    elif kind == UPDATE:
-        with_halves = sweep.updates_halves and batch == sweep.batches - 1
-        for cluster in range(len(clusters.gains)):
-            if part_of(cluster, parts) == part:
-                update_center(clusters, form, cluster, with_halves, buffers.values)
-    elif kind == MOVE:
-        start, stop = sample.batch_starts[batch], sample.batch_starts[batch + 1]
-        for tile in range(start, stop):
-            prefetch_moving(sample, form, min(tile + 2, stop - 1), part, parts)
-            apply_moves(sample, clusters, form, tile, part, parts)
-    else:
-        start, stop = sample.batch_starts[batch], sample.batch_starts[batch + 1]
-        end = start + (stop - start) * (part + 1) // parts
-        for tile in range(start + (stop - start) * part // parts, end):
-            propose(sample, clusters, form, sweep, tile, end - 1, buffers)
 
 
 @inline
