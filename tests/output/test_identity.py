@@ -180,7 +180,7 @@ calls = [
     lambda: streamkm.cluster(rows, 2, weights=rows[:, 0] if rank else None),
     lambda: streamkm.cluster(rows, 2, init=rows[rank:][:2]),
     lambda: streamkm.predict(model, tail),
-    lambda: streamkm.convert(tail, "store.h5"),
+    lambda: streamkm.convert(tail, "../store.h5"),
     lambda: streamkm.KMeans(2, comm=comm).fit(tail),
 ]
 refused = []
