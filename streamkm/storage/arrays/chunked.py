@@ -104,15 +104,9 @@ class ChunkedArray(DecodedArray):
 class LibraryDecodedArray(DecodedArray):
     """Any other layout, through its library: the array itself, or what `opened` gives each time."""
 
-    def __init__(
-        self,
-        name: Path | str,
-        array: Any,
-        opened: Opener | None = None,
-        chunks: Sequence[int] | None = None,
-    ) -> None:
+    def __init__(self, name: Path | str, array: Any, opened: Opener | None = None) -> None:
         shape = tuple(array.shape)
-        super().__init__(shape, array.dtype, chunks or array.chunks or (1,) * len(shape))
+        super().__init__(shape, array.dtype, array.chunks or (1,) * len(shape))
         self._name = name
         self._opened: Opener = opened or partial(nullcontext, array)
 

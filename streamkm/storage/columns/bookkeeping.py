@@ -20,7 +20,9 @@ _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|all|overall", re.IGN
 
 def without_counters(table: Table, first_shard: Table, comm: Comm) -> Table:
     """A counter may run through all shards, or start anew in each."""
-    counters = comm.on_root(lambda: _counters(table) | _counters(first_shard))
+    counters = comm.on_root(lambda: _counters(table))
+    if first_shard is not table:
+        counters = counters | comm.on_root(lambda: _counters(first_shard))
     if not counters or len(counters) == table.shape[1]:
         return table
     narrowed = Narrowed(table, [at for at in range(table.shape[1]) if at not in counters])

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from streamkm.storage.arrays.scale_and_fill import DEFAULT_FILL
 from streamkm.storage.arrays.stored_array import NUMBER_KINDS
 from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo
 from streamkm.storage.grid import Grid
 
 LONGEST_AXIS = 1 << 19  # Coordinates are kept in an attribute.
 NOT_A_VARIABLE = "This is a netCDF dimension but not a netCDF variable"
-_OF_THE_FILE = ("CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "bounds", "default fill")
+_OF_THE_FILE = ("CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "bounds", DEFAULT_FILL)
 
 
 def auxiliary(members: Mapping[str, ArrayInfo | None]) -> set[str]:

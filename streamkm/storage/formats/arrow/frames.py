@@ -94,7 +94,7 @@ def _from_pandas(frame: Any) -> SlicedSource:
 
 
 def _converter(column: Any, is_index: bool) -> Callable[[int, int], pa.Array]:
-    """What Arrow has no type for, becomes text."""
+    """What Arrow has no type for becomes text."""
     dtype, values = column.dtype, column.array
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         numbers = column.to_numpy()
