@@ -38,11 +38,11 @@ def launch(*words, ranks=1):
 
 
 def run(*words, ranks=1, ok=True, prefix=(), **options):
-    """Run a program to its end. `ok` says whether it must succeed or must fail."""
+    """Run a program to its end. `ok` says whether it must succeed or must fail, or is None."""
     done = subprocess.run(
         launch(*prefix, *words, ranks=ranks), capture_output=True, text=True, timeout=240, **options
     )
-    assert (done.returncode == 0) == ok, done.stderr
+    assert ok in (None, done.returncode == 0), done.stderr
     return done
 
 

@@ -7,9 +7,11 @@ the compiled code, of the streams, or of the tensor cores' rounding; the tests d
 
 import os
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -74,6 +76,32 @@ def many_centers() -> list[str]:
     return differences(*runs)
 
 
+class Stopping(streamkm.Progress):
+    done = 0
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        if self.done > 1200:
+            raise KeyboardInterrupt
+
+
+def resumed() -> list[str]:
+    """The processor is stopped inside a pass, and the GPU goes on; and the other way round."""
+    rows, options = blobs(900, 20, spread=0.5), {"init": "random", "max_iter": 6, "tol": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        for device in cycle(["cpu", "cuda"]):
+            own = {
+                "device": device,
+                "memory": "100K",
+                "progress": Stopping(),
+                "checkpoint_every": 0,
+            }
+            with suppress(KeyboardInterrupt):
+                found = streamkm.cluster(rows, 9, f"{folder}/run.h5", **own, **options)
+                return differences(found, streamkm.cluster(rows, 9, **options))
+    raise AssertionError
+
+
 def main() -> int:
     checks = {
         f"{kind.__name__}, seed {seed}": lambda kind=kind, seed=seed: disagreements(
@@ -83,6 +111,7 @@ def main() -> int:
     }
     checks |= {f"streamed, {share:.0%} coded": lambda s=share: streamed(s) for share in (0, 0.7, 1)}
     checks["two tiles of centers"] = many_centers
+    checks["resumed inside a pass"] = resumed
     failures = 0
     with (
         mock.patch.object(gpu, "Gpu", HostGpu),

@@ -47,7 +47,7 @@ def convert(
         converter = StoreConverter(table, store_options)
         converter.require_memory(job.runtime)
         fingerprint = as_fingerprint(job="convert", **job.identify(table), **asdict(store_options))
-        done = job.target.begin(lambda: fingerprint)
+        done = job.begin(lambda: fingerprint)
         if done:
             job.runtime.progress.say(f"{store} is already complete.")
         else:

@@ -15,6 +15,7 @@ from streamkm.output.checkpoints import Checkpoints
 from streamkm.output.in_memory import InMemoryTarget
 from streamkm.output.lock import holder_of, locks_in
 from streamkm.output.staging import read_fingerprint
+from streamkm.output.target import MEMO, PASSES
 from streamkm.runtime.context import Runtime, start_runtime
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.journal import chunks_saved
@@ -137,6 +138,8 @@ def _describe_unfinished(folder: Path) -> Description:
         stage = "writing"
     elif checkpoint:
         stage = "iterating" if checkpoint.started else "initializing"
+    elif any(any((folder / name).glob("*.*")) for name in (MEMO, PASSES)):
+        stage = "in the first passes"
     else:
         stage = "nothing saved yet"
     state = checkpoint.state if checkpoint else None

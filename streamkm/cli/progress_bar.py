@@ -57,6 +57,11 @@ class ProgressBar(QuietProgress):
                 self._bar.total = self._bar.total and max(self._bar.total, count)
                 self._bar.update(count - self._bar.n)
 
+    def skip(self, amount: int) -> None:
+        with self._lock:
+            if self._bar is not None and self._bar.total:
+                self._bar.total = max(self._bar.total - amount * self._ranks, self._bar.n, 1)
+
     def keep_time(self, done: threading.Event) -> None:
         """Show that the job is alive, also in a stage that has nothing to count."""
         while not done.wait(1 if self._in_terminal else LOG_SECONDS):

@@ -2,8 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from streamkm.core.normalization import Normalization
 from streamkm.data.read_ahead import reading_ahead
 from streamkm.engines.interface import Block
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.passes import UNSAVED, Pass, Passes, Totals
+from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchArray
 from streamkm.storage.arrays.array_table import ArrayTable
 from streamkm.storage.arrays.stored_array import MemoryArray
@@ -45,11 +49,13 @@ class BlockReader:
         keep_bytes: int = 0,
         revisited: bool = True,
         is_sample: bool = False,
+        passes: Passes | None = None,
     ) -> None:
         """As many leading segments as fit in `keep_bytes` stay in memory between passes."""
         self.table, self.owned, self.runtime = table, owned, runtime
         self.count, self.width, self.dtype = len(owned), table.shape[1], table.dtype
         self.revisited, self.is_sample = revisited, is_sample
+        self.passes = passes or Passes()
 
         length = block_length(table, runtime, self.count, k, top)
         self._segments = list(table.segments(owned, length))
@@ -76,13 +82,31 @@ class BlockReader:
         self._taken_early: tuple[Array, ScratchArray] | None = None
 
     @classmethod
-    def over(cls, stored: ScratchArray, runtime: Runtime, k: int) -> "BlockReader":
+    def over(
+        cls, stored: ScratchArray, runtime: Runtime, k: int, passes: Passes | None = None
+    ) -> "BlockReader":
         """Rows that this rank has taken from a table."""
         table = ArrayTable(MemoryArray(stored), "the sample", dict, {})
         table.resident = not stored.in_file
-        return cls(table, range(len(stored)), runtime, k, is_sample=True)
+        return cls(table, range(len(stored)), runtime, k, is_sample=True, passes=passes)
 
-    def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
+    @cached_property
+    def numbers(self) -> range:
+        """Of this rank's rows, among those of all ranks. Collective."""
+        return _among_ranks(self.count, self.runtime)
+
+    def resumable(
+        self,
+        name: Sequence[Any],
+        per_row: Sequence[ScratchArray] = (),
+        totals: Callable[[], Totals] = dict,
+    ) -> AbstractContextManager[Pass]:
+        """See `Passes.resumable`."""
+        return self.passes.resumable(name, self.numbers, per_row, totals)
+
+    def map(
+        self, work: Callable[[Block], T], rows: slice | None = None, resumable: Pass = UNSAVED
+    ) -> list[T]:
         start, stop, _ = (rows or slice(None)).indices(self.count)
         self._taken_early = None
         first = bisect_right(self._segments, self.owned.start + start, key=attrgetter("stop"))
@@ -91,7 +115,10 @@ class BlockReader:
         step = -1 if self._backwards else 1
         turns = rows is None and self._keep < len(self._segments) and not self.table.decoded
         self._backwards = turns and not self._backwards
-        order = range(first, last)[::step]
+        order: Sequence[int] = range(first, last)[::step]
+        if resumable.is_resumed:
+            order = [number for number in order if resumable.pending(self._local(number))]
+            self.runtime.progress.skip(self.count - sum(len(self._segments[n]) for n in order))
         # Decoding is work for the cores, so only plain reads are worth starting early.
         waits = not (self.table.decoded or self._in_memory) and len(order) > 1
         early = [number for number in order if number not in self._kept] if waits else []
@@ -100,8 +127,15 @@ class BlockReader:
             stored = read(number)
             if number < self._keep:
                 self._kept[number] = stored
-            blocks = self._blocks(number, stored)
-            results = [work(block) for block in blocks if start <= block.rows.start < stop]
+            results, base = [], self._local(number).start
+            for block in range(self._firsts[number], self._firsts[number + 1]):
+                wanted = slice(
+                    max(self.slices[block].start, start), min(self.slices[block].stop, stop)
+                )
+                for part in resumable.pending(wanted) if wanted.start < wanted.stop else ():
+                    with resumable.working(part):
+                        values = stored[part.start - base : part.stop - base]
+                        results.append(work(Block(block, part, values)))
             self.runtime.progress.advance(len(self._segments[number]))
             return results
 
@@ -121,7 +155,7 @@ class BlockReader:
         complete = rows[np.isfinite(rows).all(axis=1)]
         return complete if len(complete) else np.zeros((1, self.width))
 
-    def map_and_take(self, work: Callable[[Block], object], indices: Array) -> None:
+    def map_and_take(self, work: Callable[[Block], object], indices: Array, current: Pass) -> None:
         """A pass that spares a `take` of these indices its own, if that comes before the next."""
         taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
 
@@ -130,30 +164,43 @@ class BlockReader:
             part = slice(*np.searchsorted(indices, [block.rows.start, block.rows.stop]))
             taken[part] = block.stored[indices[part] - block.rows.start]
 
-        self.map(visit)
+        self.map(visit, resumable=current)
         self._taken_early = indices, taken
 
     @property
     def keeps_all(self) -> bool:
         return self._keep == len(self._segments)
 
-    def take(self, indices: Array | ScratchArray) -> ScratchArray:
-        """The stored rows at ascending indices, counted from this rank's first row."""
+    def take(self, indices: Array | ScratchArray, name: Sequence[Any] = ()) -> ScratchArray:
+        """The stored rows at ascending indices, counted from this rank's first row.
+
+        With a `name`, this is a pass that can resume, and collective.
+        """
+        early = None
         if self._taken_early and np.array_equal(self._taken_early[0], indices[:]):
-            taken, self._taken_early = self._taken_early[1], None
-            return taken
-        taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
+            early, self._taken_early = self._taken_early, None
+        taken = (
+            early[1]
+            if early
+            else self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
+        )
         starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
-        edges = np.searchsorted(indices[:], starts)
+        edges = np.searchsorted(indices[:], starts).tolist()
 
         def copy(number: int) -> None:
-            part = slice(edges[number], edges[number + 1])
-            if number in self._kept:
-                taken[part] = self._kept[number][indices[part] - starts[number]]
-            else:
-                taken[part] = self.table.take(indices[part] + self.owned.start)
+            for part in current.pending(slice(edges[number], edges[number + 1])):
+                with current.working(part):
+                    if number in self._kept and not early:
+                        taken[part] = self._kept[number][indices[part] - starts[number]]
+                    elif not early:
+                        taken[part] = self.table.take(indices[part] + self.owned.start)
+                progress.advance(part.stop - part.start)
 
-        self.runtime.pool.map(copy, np.flatnonzero(np.diff(edges)).tolist())
+        passes, progress = (self.passes, self.runtime.progress) if name else (Passes(), Progress())
+        progress.begin("sampling", len(indices))
+        owned = _among_ranks(len(indices), self.runtime) if passes.may_save else range(0)
+        with passes.resumable(name, owned, [taken]) as current:
+            self.runtime.pool.map(copy, np.flatnonzero(np.diff(edges)).tolist())
         return taken
 
     def whole(self) -> ScratchArray:
@@ -170,12 +217,7 @@ class BlockReader:
         segment, kept = self._segments[number], self._kept.get(number)
         return self.table.read(segment.start, segment.stop) if kept is None else kept
 
-    def _blocks(self, number: int, stored: Array) -> list[Block]:
-        numbers = range(self._firsts[number], self._firsts[number + 1])
-        base = self.slices[numbers[0]].start
-        return [
-            Block(
-                n, self.slices[n], stored[self.slices[n].start - base : self.slices[n].stop - base]
-            )
-            for n in numbers
-        ]
+
+def _among_ranks(count: int, runtime: Runtime) -> range:
+    first = sum(runtime.comm.allgather(count)[: runtime.comm.rank])
+    return range(first, first + count)

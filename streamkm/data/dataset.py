@@ -1,9 +1,10 @@
 """All the rows, wherever they are. Methods give the same result on each rank, or say otherwise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from streamkm.core.arrays import Array
 from streamkm.core.errors import no_weight_error
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization, quantum_of
+from streamkm.data.assignments import Assignments
 from streamkm.data.blocks import BlockReader
 from streamkm.data.top_rows import TopDistinctRows, merge_largest, own_largest
-from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, EngineFactory
+from streamkm.engines.interface import Block, ClusterSums, Engine, EngineFactory
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
@@ -43,9 +45,7 @@ class Dataset:
         self.blocks, self.config, self.weights = blocks, config, weights
         self.width, self.incomplete, self.weighted = blocks.width, incomplete, weights is not None
         self._runtime, self._comm = blocks.runtime, blocks.runtime.comm
-        self._kept: tuple[Array, ClusterSums] | None = None
-        counts = self._comm.allgather(blocks.count)
-        self.count, self.first = sum(counts), sum(counts[: self._comm.rank])
+        self.count, self.first = sum(self._comm.allgather(blocks.count)), blocks.numbers.start
 
         quantum, limit = config.magnitudes
         if self.weighted:
@@ -62,18 +62,18 @@ class Dataset:
         )
 
     @cached_property
-    def _assigner(self) -> Assigner:
-        return self.engine.assigner(self.weights, self._fixed_point)
+    def _assignments(self) -> Assignments:
+        return Assignments(self.blocks, self.engine.assigner(self.weights, self._fixed_point))
 
     @property
     def labels(self) -> ScratchArray:
         """Of this rank's rows, from the last assignment that measured."""
-        return self._assigner.labels
+        return self._assignments.labels
 
     @property
     def squared(self) -> ScratchArray:
         """The squared distances that belong to `labels`."""
-        return self._assigner.squared
+        return self._assignments.squared
 
     @property
     def is_plain(self) -> bool:
@@ -88,14 +88,12 @@ class Dataset:
         self._runtime.progress.advance(int(passes * self.blocks.count))
 
     def assign(self, centers: Array, measure: bool, keep: bool = False) -> ClusterSums:
-        """With `keep`, the caller leaves the result unchanged, and it serves the next call too."""
-        if self._kept and np.array_equal(self._kept[0], centers):
-            sums = self._kept[1]
-        else:
-            sums = self._assigner.assign(centers, measure)
-            self._comm.allreduce(sums.buffer)
-        self._kept = (centers, sums) if keep else None
-        return sums
+        """With `keep`, the caller leaves the result unchanged, for `recall`."""
+        return self._assignments.assign(centers, measure, keep)
+
+    def recall(self, centers: Array) -> ClusterSums | None:
+        """What `assign` would give, but for the gain, if that is known without a pass."""
+        return self._assignments.recall(centers)
 
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""
@@ -131,14 +129,17 @@ class Dataset:
         """One pass over the rows, with this rank's results only."""
         return self.blocks.map(work)
 
+    def fill(
+        self, name: Sequence[Any], per_row: ScratchArray, work: Callable[[Block], None]
+    ) -> None:
+        """A pass whose whole result is `per_row`, and which can resume; see `Passes`."""
+        with self.blocks.resumable(name, [per_row]) as current:
+            self.blocks.map(work, resumable=current)
+
     def in_parallel(self, work: Callable[[slice], None], count: int, least: int) -> None:
         """Divide `range(count)` among this rank's threads, in slices of `least` or more."""
         step = max(least, -(-count // self._runtime.pool.threads))
         self._runtime.pool.map(work, [slice(at, at + step) for at in range(0, count, step)])
-
-    def least(self, scored_rows: list[tuple[float, int]]) -> tuple[float, int]:
-        """Of all ranks' pairs of a score and a row."""
-        return min(self._comm.allgather(min(scored_rows, default=(np.inf, 0))))
 
     def largest(self, count: int, score: Callable[[slice], Array]) -> tuple[Array, Array]:
         """The indices and scores of up to `count` rows, from the top; the first row wins a tie.
@@ -151,9 +152,17 @@ class Dataset:
     def largest_distinct(self, count: int, score: Callable[[slice], Array]) -> Array:
         """The indices that `largest` would give if equal rows counted once. This costs a pass."""
         best = TopDistinctRows(count, self.config.normalization)
-        self.map(
-            lambda block: best.offer(self.first + block.rows.start, block.stored, score(block.rows))
-        )
+
+        def offer(block: Block) -> None:
+            best.offer(self.first + block.rows.start, block.stored, score(block.rows))
+
+        name, parts = ("distinct", self._assignments.centers), ("indices", "scores", "hashes")
+        with self.blocks.resumable(
+            name, (), lambda: dict(zip(parts, best.entries, strict=True))
+        ) as current:
+            self.blocks.map(offer, resumable=current)
+        for totals in current.inherited():
+            best.merge(itemgetter(*parts)(totals))
         for entries in self._comm.allgather(best.entries):
             best.merge(entries)
         return best.entries[0]
@@ -162,7 +171,7 @@ class Dataset:
         """The complete rows at ascending `indices`, each staying on its rank."""
         own_weights = None if weights is None else ScratchArray(weights[self._own_places(indices)])
         blocks = BlockReader.over(
-            self.blocks.take(self._own(indices)), self._runtime, self.config.k
+            self.blocks.take(self._own(indices), ("subset", indices)), self._runtime, self.config.k
         )
         return Dataset(blocks, self.config, own_weights)
 

@@ -39,16 +39,20 @@ def statistics_of(
     runtime.progress.begin("taking statistics", blocks.count * len(column_groups))
 
     def statistics(column_group: range) -> DataStatistics:
-        collector = StatisticsCollector(count, column_group)
+        collector = StatisticsCollector(count, column_group, row_number)
 
         def add(block: Block) -> None:
             collector.add(block.rows.start, block.stored)
 
-        if blocks.keeps_all or (indices := sampled()) is None:
-            blocks.map(add)
-        else:
-            blocks.map_and_take(add, indices)
-        return collector.finish(runtime.comm, row_number)
+        name = ("statistics", column_group.start, column_group.stop)
+        with blocks.resumable(name, totals=collector.totals) as current:
+            if blocks.keeps_all or current.is_resumed or (indices := sampled()) is None:
+                blocks.map(add, resumable=current)
+            else:
+                blocks.map_and_take(add, indices, current)
+        for totals in current.inherited():
+            collector.add_totals(totals)
+        return collector.finish(runtime.comm)
 
     found = [*map(statistics, column_groups)]
     if found[0].mean is None:

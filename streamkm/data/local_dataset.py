@@ -1,7 +1,7 @@
 """A sample that one rank holds whole, for methods of many small steps that need no collectives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate
@@ -38,8 +38,8 @@ class LocalDataset(Dataset):
         return np.concatenate(labels), np.concatenate(squared)
 
 
-def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:
-    """Gather complete rows on the first rank, and give all ranks what `work` makes of them."""
+def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], Iterator[T]]) -> Iterator[T]:
+    """Gather complete rows on the first rank, and give all ranks what `work` yields from them."""
     runtime, comm = sample.blocks.runtime, sample.blocks.runtime.comm
     stored = _gather(sample.blocks.whole(), runtime)
     weights = None if sample.weights is None else _gather(sample.weights, runtime)
@@ -47,7 +47,9 @@ def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], T]) -> T:
     with closing(ThreadPool(runtime.pool.threads * comm.node_size, comm.check)) as pool:
         serial = replace(runtime, comm=SerialComm(comm.check), pool=pool, progress=Progress())
         blocks = BlockReader.over(stored, serial, sample.config.k)
-        return comm.on_root(lambda: work(LocalDataset(blocks, sample.config, weights)))
+        results = work(LocalDataset(blocks, sample.config, weights)) if comm.rank == 0 else iter(())
+        while (result := comm.on_root(lambda: next(results, None))) is not None:
+            yield result
 
 
 def _gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:

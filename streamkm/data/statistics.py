@@ -15,6 +15,7 @@ from streamkm.core.normalization import Normalization
 from streamkm.kernels.cpu.block_statistics import block_statistics
 from streamkm.kernels.cpu.raw_rows import raw_rows
 from streamkm.runtime.comm import Comm
+from streamkm.runtime.passes import Totals
 from streamkm.storage.table import DataStatistics, Table
 
 # Between these, squares and their sums neither overflow nor vanish in float64.
@@ -30,54 +31,70 @@ class _PartialStatistics:
     incomplete: int = 0
     first_incomplete: float = math.inf
 
+    def add(self, smallest: float, largest: float, incomplete: float, first: float) -> None:
+        self.smallest, self.largest = min(self.smallest, smallest), max(self.largest, largest)
+        self.incomplete += int(incomplete)
+        self.first_incomplete = min(self.first_incomplete, first)
+
+    @property
+    def figures(self) -> tuple[float, float, float, float]:
+        return self.smallest, self.largest, self.incomplete, self.first_incomplete
+
 
 class StatisticsCollector:
     """Takes blocks from any thread."""
 
-    def __init__(self, count: int, columns: range) -> None:
-        """`columns` are those whose moments are wanted."""
+    def __init__(self, count: int, columns: range, row_number: Callable[[int], int] = int) -> None:
+        """Moments are taken of `columns`. `row_number` translates into the table's numbers."""
         self._count, self._first, self._columns = count, columns.start, len(columns)
+        self._row_number = row_number
         self._threads: dict[int, _PartialStatistics] = {}
 
     def add(self, start: int, stored: Array) -> int:
         """Returns the number of incomplete rows."""
-        thread = threading.get_ident()
-        if thread not in self._threads:
-            self._threads[thread] = _PartialStatistics(new_accumulator(self._columns, 2))
-        found = self._threads[thread]
-        smallest, largest, incomplete, first = _block_statistics(
-            stored, found.accumulators, self._first
-        )
-        found.smallest, found.largest = min(found.smallest, smallest), max(found.largest, largest)
-        if incomplete:
-            found.incomplete += incomplete
-            found.first_incomplete = min(found.first_incomplete, start + first)
+        found = self._own()
+        least, most, incomplete, first = _block_statistics(stored, found.accumulators, self._first)
+        first_row = self._row_number(start + first) if incomplete else math.inf
+        found.add(least, most, incomplete, first_row)
         return incomplete
 
-    def finish(self, comm: Comm, row_number: Callable[[int], int] = int) -> DataStatistics:
-        """`row_number` translates the numbers that `add` was given into the table's."""
-        accumulators, none = new_accumulator(self._columns, 2), new_accumulator(0, 2)
-        for found in self._threads.values():
-            accumulators += found.accumulators
-            found.accumulators = none
-            if found.incomplete:
-                found.first_incomplete = row_number(int(found.first_incomplete))
-        comm.allreduce(accumulators)
-        parts = [found for rank in comm.allgather([*self._threads.values()]) for found in rank]
-        largest = max(found.largest for found in parts)
-        incomplete = sum(found.incomplete for found in parts)
+    def totals(self) -> Totals:
+        """Of this rank, while no thread adds."""
+        whole = self._own()
+        for thread, found in [*self._threads.items()]:
+            if found is not whole:
+                whole.accumulators += found.accumulators
+                whole.add(*self._threads.pop(thread).figures)
+        return {"moments": whole.accumulators, "figures": np.array(whole.figures, float)}
+
+    def add_totals(self, totals: Totals) -> None:
+        self._own().accumulators += totals["moments"]
+        self._own().add(*totals["figures"].tolist())
+
+    def finish(self, comm: Comm) -> DataStatistics:
+        own = self.totals()
+        whole = _PartialStatistics(own["moments"])
+        comm.allreduce(whole.accumulators)
+        for figures in comm.allgather(own["figures"].tolist()):
+            whole.add(*figures)
         mean = deviation = None
-        if self._columns and incomplete < self._count and largest <= LARGEST:
-            moments = (_moments(column, self._count - incomplete) for column in accumulators)
+        complete = self._count - whole.incomplete
+        if self._columns and complete and whole.largest <= LARGEST:
+            moments = (_moments(column, complete) for column in whole.accumulators)
             mean, deviation = zip(*moments, strict=True)
         return DataStatistics(
-            smallest=min(largest, *(found.smallest for found in parts)),
-            largest=largest,
+            smallest=min(whole.largest, whole.smallest),
+            largest=whole.largest,
             mean=mean,
             deviation=deviation,
-            incomplete=incomplete,
-            first_incomplete=int(min(f.first_incomplete for f in parts)) if incomplete else None,
+            incomplete=whole.incomplete,
+            first_incomplete=int(whole.first_incomplete) if whole.incomplete else None,
         )
+
+    def _own(self) -> _PartialStatistics:
+        if (thread := threading.get_ident()) not in self._threads:
+            self._threads[thread] = _PartialStatistics(new_accumulator(self._columns, 2))
+        return self._threads[thread]
 
 
 def _block_statistics(

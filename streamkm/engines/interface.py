@@ -11,6 +11,7 @@ from streamkm.core.distance import padded
 from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint, rounded_value
 from streamkm.core.normalization import Normalization
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.passes import UNSAVED, Pass
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
@@ -33,8 +34,10 @@ class RowSource(Protocol):
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
     runtime: Runtime
 
-    def map(self, work: Callable[[Block], T], rows: slice | None = None) -> list[T]:
-        """One pass: `work` on every block, or on those in `rows`, from several threads at once."""
+    def map(
+        self, work: Callable[[Block], T], rows: slice | None = None, resumable: Pass = UNSAVED
+    ) -> list[T]:
+        """One pass: `work` on each block's part of the pending `rows`, from several threads."""
 
 
 class ClusterSums:
@@ -49,6 +52,7 @@ class ClusterSums:
         buffer: Array | None = None,
     ) -> None:
         self.fixed_point, self.weighted = fixed_point, weighted
+        self.is_measured = False  # Whether the assignment took each row's distance.
         shape = (k, len(fixed_point.exponents), round_up(width, 8) + weighted)
         ends = (2 * ACCUMULATOR_SIZE, 2 * ACCUMULATOR_SIZE + k)
         size = ends[1] + k * shape[1] * shape[2]
@@ -110,12 +114,13 @@ class Engine(ABC):
 
 
 class Assigner(ABC):
-    """Labels all of a rank's rows, and sums each cluster's. It may remember the last assignment."""
+    """Labels all of a rank's rows, and sums each cluster's. It moves rows between the sums."""
 
     def __init__(
         self, rows: RowSource, weights: ScratchArray | None, fixed_point: FixedPoint
     ) -> None:
         self.rows, self.weights, self.fixed_point = rows, weights, fixed_point
+        self.centers = np.empty((0, rows.width))
         # The labels and squared distances of the last assignment, if it measured.
         self.labels = rows.runtime.scratch.zeros(rows.count, np.int32)
         self.squared = rows.runtime.scratch.zeros(rows.count, np.float64)
@@ -123,12 +128,32 @@ class Assigner(ABC):
     def new_sums(self, k: int, buffer: Array | None = None) -> ClusterSums:
         return ClusterSums(k, self.rows.width, self.fixed_point, self.weights is not None, buffer)
 
-    @abstractmethod
-    def assign(self, centers: Array, measure: bool) -> ClusterSums:
-        """Label every row. The gain is defined if the last assignment had as many centers.
+    def begin(self, centers: Array, afresh: bool) -> None:
+        """Set the loss and the gain to zero. `afresh`, or for another k, forget the labels."""
+        if afresh or len(centers) != len(self.centers):
+            self.rows.runtime.pool.map(lambda rows: self.labels[rows].fill(-1), self.rows.slices)
+            self.start_over(len(centers))
+        self.centers = centers
+        self.clear_accumulators()
 
-        The result is the caller's to change, until the next assignment.
-        """
+    @abstractmethod
+    def start_over(self, k: int) -> None:
+        """With empty sums."""
+
+    @abstractmethod
+    def clear_accumulators(self) -> None: ...
+
+    @abstractmethod
+    def assign(self, measure: bool, resumable: Pass) -> None:
+        """Label the pending rows. The caller may have set the other `labels`."""
+
+    @abstractmethod
+    def add(self, buffer: Array) -> None:
+        """To the sums: those that go with labels which the caller has set."""
+
+    @abstractmethod
+    def sums(self) -> ClusterSums:
+        """This rank's, while no block is in hand. A copy, which lasts until the next call."""
 
 
 EngineFactory: TypeAlias = Callable[[RowSource, Normalization, Array], Engine]

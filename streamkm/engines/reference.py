@@ -9,6 +9,7 @@ from streamkm.core.arrays import Array
 from streamkm.core.distance import add_columns, lengths, squared_distances
 from streamkm.core.exact_sums import FixedPoint, accumulator_of
 from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, TopK
+from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 
@@ -46,26 +47,37 @@ class ReferenceAssigner(Assigner):
         super().__init__(engine.rows, weights, fixed_point)
         self._engine = engine
 
-    def assign(self, centers: Array, measure: bool) -> ClusterSums:
-        nearest, total = self._engine.top_k(centers, 1), self.new_sums(len(centers))
-        adding = threading.Lock()
+    def start_over(self, k: int) -> None:
+        self._sums = self.new_sums(k)
+
+    def clear_accumulators(self) -> None:
+        self._sums.accumulators[:] = 0
+
+    def add(self, buffer: Array) -> None:
+        self._sums.buffer += buffer
+
+    def sums(self) -> ClusterSums:
+        return self.new_sums(len(self.centers), self._sums.buffer.copy())
+
+    def assign(self, measure: bool, resumable: Pass) -> None:
+        nearest, adding = self._engine.top_k(self.centers, 1), threading.Lock()
 
         def assign_block(block: Block) -> None:
-            before = np.minimum(self.labels[block.rows], len(centers) - 1)
+            before = self.labels[block.rows].copy()
             labels, squared = (column[:, 0] for column in nearest(block, None))
             self.labels[block.rows], self.squared[block.rows] = labels, squared
 
             kept = labels >= 0
             before, labels, squared = before[kept], labels[kept], squared[kept]
-            rows = self._engine.normalization.apply(block.stored[kept])
-            weights = 1.0 if self.weights is None else self.weights[block.rows][kept]
-            gains = squared_distances(rows, centers[before]) - squared
+            rows, old = self._engine.normalization.apply(block.stored[kept]), before >= 0
+            weights = np.ones(len(rows)) if self.weights is None else self.weights[block.rows][kept]
+            gains = squared_distances(rows, self.centers[before]) - squared
             with adding:
-                total.accumulators += (
+                self._sums.accumulators += (
                     accumulator_of(weights * squared),
-                    accumulator_of(weights * gains),
+                    accumulator_of((weights * gains)[old]),
                 )
-                total.add(labels, rows, weights)
+                self._sums.add(before[old], rows[old], weights[old], sign=-1)
+                self._sums.add(labels, rows, weights)
 
-        self.rows.map(assign_block)
-        return total
+        self.rows.map(assign_block, resumable=resumable)

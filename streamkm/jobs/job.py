@@ -5,7 +5,8 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,12 +15,20 @@ from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import OutputOptions, Resources
 from streamkm.jobs.rank_agreement import check_same, check_same_paths, sample_of
 from streamkm.kernels.compiler import announcing
-from streamkm.output.checkpoint_timer import CheckpointTimer, timed_checkpoints
+from streamkm.output.checkpoint_timer import (
+    LEAST_SECONDS,
+    LEAST_SECONDS_IN_A_PASS,
+    CheckpointTimer,
+    timed_checkpoints,
+)
 from streamkm.output.in_memory import InMemoryTarget
 from streamkm.output.job_fingerprint import JobFingerprint
+from streamkm.output.saved_memo import SavedMemo
+from streamkm.output.saved_passes import SavedPasses
 from streamkm.output.staging import StagingFolder, check_no_overlap
-from streamkm.output.target import ArrayWriter, OutputTarget
+from streamkm.output.target import MEMO, PASSES, ArrayWriter, OutputArrays, OutputTarget
 from streamkm.runtime.context import Runtime, start_runtime
+from streamkm.runtime.passes import UNSAVED, Memo, Pass, Passes
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchSpace
 from streamkm.storage.columns.roles import notices
@@ -30,11 +39,12 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 WHOLLY_COMPARED, SAMPLED = 256 * MIB, 4 * MIB  # Of larger input, only a sample is compared.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     runtime: Runtime
     target: OutputTarget
     output_options: OutputOptions
+    passes: Passes = field(default_factory=Passes)
 
     def open(
         self, data: Any, read_options: ReadOptions | None = None, local: bool = False
@@ -45,7 +55,9 @@ class Job:
         check_same_paths(comm, data)
         if comm.rank == 0:  # Watch from before the opening, which already reads all of a text.
             watch.add(path.absolute() for path in paths if path.is_file())
-        table = open_input(data, read_options or ReadOptions(), self.runtime, self.target.spool)
+        with self._remembering() as memo:
+            runtime = replace(self.runtime, memo=memo)
+            table = open_input(data, read_options or ReadOptions(), runtime, self.target.spool)
         if comm.rank == 0:
             watch.add(table.files())
         self.check_same("values", lambda: sample_of(table, in_files=bool(paths)))
@@ -81,18 +93,33 @@ class Job:
             self.runtime.progress.say(notice)
         return table
 
+    def begin(self, fingerprint: Callable[[], JobFingerprint]) -> OutputArrays | None:
+        """Take up earlier work that fits the fingerprint. Return an output that it continues."""
+        earlier = self.target.begin(fingerprint)
+        if self.target.folder:
+            job = fingerprint() | {"max_iter": None, "tol": None}
+            folder = partial(self.target.subfolder, PASSES)
+            in_a_pass = partial(self.checkpointing, least=LEAST_SECONDS_IN_A_PASS)
+            self.passes = SavedPasses(folder, job, self.runtime.comm, in_a_pass)
+        return earlier
+
     @contextmanager
-    def checkpointing(self, save: Callable[[], None]) -> Iterator[CheckpointTimer]:
+    def checkpointing(
+        self, save: Callable[[], None], least: float = LEAST_SECONDS
+    ) -> Iterator[CheckpointTimer]:
         def guarded_save() -> None:
             self.target.before_saving()
             save()
 
-        with timed_checkpoints(self.output_options.checkpoint_every, guarded_save) as timer:
+        with timed_checkpoints(self.output_options.checkpoint_every, guarded_save, least) as timer:
             yield timer
 
     @contextmanager
-    def writing_rows(self, writer: ArrayWriter) -> Iterator[CheckpointTimer]:
+    def writing_rows(
+        self, writer: ArrayWriter, inspection: Pass = UNSAVED
+    ) -> Iterator[CheckpointTimer]:
         """Within this block, this rank puts its rows. After it, those of all ranks are there."""
+        writer.inspection = inspection
         with self.checkpointing(writer.save) as timer:
             yield timer
             self.runtime.comm.on_root(self.target.check_input)
@@ -132,6 +159,17 @@ class Job:
         """From the output's folder, so that they still hold when the two have moved together."""
         folder = (self.target.output or Path()).parent.resolve()
         return [os.path.relpath(path.resolve(), folder) for path in input_paths(data)]
+
+    @contextmanager
+    def _remembering(self) -> Iterator[Memo]:
+        if not self.target.folder:
+            yield Memo()
+            return
+        memo = SavedMemo(self.target.folder / MEMO, self.runtime.comm)
+        with self.checkpointing(memo.save, LEAST_SECONDS_IN_A_PASS) as memo.timer:
+            yield memo
+            if memo.is_kept:
+                memo.timer.now()
 
 
 def _content(table: Table) -> Any:

@@ -1,5 +1,6 @@
 """Writing each row's label, distance and id into a run, from all ranks at once."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from threading import Lock
 
@@ -16,6 +17,7 @@ from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
 from streamkm.kernels.cpu.accumulate import add_all_exactly
 from streamkm.output.target import ArrayWriter, copy_ids
+from streamkm.runtime.passes import Totals
 from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
 from streamkm.storage.table import Table
 
@@ -32,10 +34,18 @@ def write_assignment(job: Job, data: Dataset) -> ArrayWriter:
         job.runtime.progress.advance(len(labels))
         timer.tick()
 
-    data.begin("writing labels")
+    pending = writer.pending()
+    ends = [rows.stop - data.first for rows in pending]
+
+    def is_pending(rows: slice) -> bool:
+        at = bisect_right(ends, rows.start)
+        return at < len(pending) and pending[at].start < data.first + rows.stop
+
+    slices = [*filter(is_pending, data.blocks.slices)]
+    job.runtime.progress.begin("writing labels", sum(rows.stop - rows.start for rows in slices))
     with job.writing_rows(writer) as timer:
-        job.runtime.pool.map(write, data.blocks.slices)
-        _copy_ids(job, table, job.share_of(table, writer.pending()), writer)
+        job.runtime.pool.map(write, slices)
+        _copy_ids(job, table, job.share_of(table, pending), writer)
     return writer
 
 
@@ -60,13 +70,20 @@ class Labeller:
 
     def write(self, job: Job, table: Table) -> ArrayWriter:
         writer = job.target.writer(
-            _arrays(table, self._predict_options.top), self._allreduce, table.owned
+            _arrays(table, self._predict_options.top), self._inspect, table.owned
         )
         own = job.share_of(table, writer.pending())
         job.runtime.progress.begin("labelling", sum(map(len, own)))
-        with job.writing_rows(writer) as self._timer:
+        name = ("labelling", self._model.centers)
+        with (
+            job.passes.resumable(name, range(0), totals=self._totals) as inspection,
+            job.writing_rows(writer, inspection) as self._timer,
+        ):
             for rows in own:
                 self._label(job, table, rows, writer)
+        for totals in inspection.inherited():
+            self.sizes += totals["sizes"]
+            self._accumulator += totals["loss"]
         job.runtime.comm.allreduce(self.sizes)
         job.runtime.comm.allreduce(self._accumulator)
         return writer
@@ -97,7 +114,10 @@ class Labeller:
 
         blocks.map(label)
 
-    def _allreduce(self, name: str, start: int, values: Array) -> None:
+    def _totals(self) -> Totals:
+        return {"sizes": self.sizes, "loss": self._accumulator}
+
+    def _inspect(self, name: str, start: int, values: Array) -> None:
         """From what is stored, since that is all that an earlier attempt leaves."""
         if name == "labels":
             sizes = np.bincount(values + 1, minlength=len(self.sizes) + 1)[1:]

@@ -53,7 +53,7 @@ def label_rows(
             given = {"run": model.identity(), **asdict(predict_options)}
             return as_fingerprint(job="predict", **job.identify(table), **given)
 
-        if done := job.target.begin(fingerprint):
+        if done := job.begin(fingerprint):
             job.runtime.progress.say(f"{output} is already complete.")
             return done, table.owned
         labeller, fitted = Labeller(model, make_engine, predict_options), model.attributes

@@ -13,6 +13,7 @@ from streamkm.jobs.job import Job
 from streamkm.jobs.memory_needs import require_for_store
 from streamkm.output.target import ArrayWriter, copy_ids
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.passes import Totals
 from streamkm.storage.arrays.stored_array import chunk_parts
 from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
 from streamkm.storage.container.schema import StoreAttributes
@@ -64,14 +65,23 @@ class StoreConverter:
             runtime.progress.advance(len(segment))
             timer.tick()
 
-        with job.writing_rows(writer) as timer:
+        with (
+            job.passes.resumable(["conversion"], range(0), totals=self._totals) as inspection,
+            job.writing_rows(writer, inspection) as timer,
+        ):
             runtime.pool.map(copy, segments)
+        for totals in inspection.inherited():
+            self._collector.add_totals(totals)
+            self._missing.append(int(totals["missing"]))
         attributes = StoreAttributes(
             **provenance,
             survey=asdict(self._collector.finish(runtime.comm)),
             missing_cells=sum(runtime.comm.allgather(sum(self._missing))),
         )
         writer.finish({}, attributes.to_json())
+
+    def _totals(self) -> Totals:
+        return {**self._collector.totals(), "missing": np.array(sum(self._missing))}
 
     def _segments(self, rows: range) -> list[range]:
         """Where the input allows, these are the store's chunks, which then need no assembling."""

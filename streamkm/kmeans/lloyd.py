@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from streamkm.core.arrays import Array
 from streamkm.data.dataset import Dataset
+from streamkm.engines.interface import ClusterSums
 from streamkm.kmeans.state import LloydResult, LloydState
 from streamkm.kmeans.update import CenterUpdate, has_empty, update
 
@@ -28,18 +29,19 @@ def iterate(
     data: Dataset, state: LloydState, criteria: StopCriteria
 ) -> Iterator[LloydState | LloydResult]:
     """The state after each assignment, and last the outcome."""
-    sums, measured = data.assign(state.centers, measure=True), True
+    sums = data.recall(state.centers) or data.assign(state.centers, measure=True)
     if not state.history:
+        sums = _measured(data, state.centers, sums)
         state = replace(state, history=(sums.loss,), last_summed_loss=sums.loss)
     while True:
         yield state
-        if has_empty(sums) and not measured:
-            sums, measured = data.assign(state.centers, measure=True), True
+        if has_empty(sums):
+            sums = _measured(data, state.centers, sums)
         sizes, last = sums.counts.copy(), state.history[-1]
         step = update(data, state.centers, sums)
         converged = _has_converged(state, step, criteria)
         if converged or state.iteration >= criteria.max_iter:
-            inertia = (sums if measured else data.assign(state.centers, measure=True)).loss
+            inertia = _measured(data, state.centers, sums).loss
             yield LloydResult(state, sizes, inertia, converged)
             return
 
@@ -50,12 +52,11 @@ def iterate(
             or 1.5 * step.loss_decrease <= criteria.tol * last
         )
         may_end |= step.loss_decrease < 20 * criteria.negligible * last
-        measured = may_end or step.relocated
-        sums = data.assign(step.centers, measured)
+        sums = data.assign(step.centers, measure=may_end or step.relocated)
         loss_decrease = step.loss_decrease + sums.gain
         loss, last_summed_loss = last - loss_decrease, state.last_summed_loss
         if loss <= CANCELLED * last_summed_loss:
-            sums, measured = sums if measured else data.assign(step.centers, measure=True), True
+            sums = _measured(data, step.centers, sums)
             loss = last_summed_loss = sums.loss
         state = LloydState(step.centers, (*state.history, loss), loss_decrease, last_summed_loss)
 
@@ -65,6 +66,10 @@ def run_to_convergence(data: Dataset, centers: Array, criteria: StopCriteria) ->
     return next(
         end for end in iterate(data, LloydState(centers), criteria) if isinstance(end, LloydResult)
     )
+
+
+def _measured(data: Dataset, centers: Array, sums: ClusterSums) -> ClusterSums:
+    return sums if sums.is_measured else data.assign(centers, measure=True)
 
 
 def _has_converged(state: LloydState, step: CenterUpdate, criteria: StopCriteria) -> bool:

@@ -8,7 +8,7 @@ from streamkm.core.arrays import Array
 
 @dataclass(frozen=True)
 class SearchState:
-    """What the default initializer needs in order to go on."""
+    """What an initializer needs in order to go on, if its centers so far are not enough."""
 
     notes: dict[str, Any]  # JSON, with the number of the next "step".
     arrays: dict[str, Array]

@@ -9,13 +9,14 @@ from streamkm.core.errors import StreamkmError
 
 WORK_PER_SAVE = 100  # By default, saving takes one part in this many of the time.
 LEAST_SECONDS = 1.0
+LEAST_SECONDS_IN_A_PASS = 10.0  # A pass that is saved at all has all its labels written.
 
 
 class CheckpointTimer:
-    def __init__(self, every: float | None, save: Callable[[], None]) -> None:
-        self._every, self._save = every, save
-        self._due = time.monotonic() + (LEAST_SECONDS if every is None else every)
-        self._output_options = threading.Lock()
+    def __init__(self, every: float | None, save: Callable[[], None], least: float) -> None:
+        self._every, self._save, self._least = every, save, least
+        self._due = time.monotonic() + (least if every is None else every)
+        self._saving = threading.Lock()
 
     def now(self) -> None:
         self._save()
@@ -23,21 +24,23 @@ class CheckpointTimer:
     def tick(self) -> None:
         """Save if it is time. Any thread may call this."""
         start = time.monotonic()
-        if start >= self._due and self._output_options.acquire(blocking=False):
+        if start >= self._due and self._saving.acquire(blocking=False):
             try:
                 self._save()
                 end = time.monotonic()
-                cheap = max(WORK_PER_SAVE * (end - start), LEAST_SECONDS)
+                cheap = max(WORK_PER_SAVE * (end - start), self._least)
                 self._due = end + (cheap if self._every is None else self._every)
             finally:
-                self._output_options.release()
+                self._saving.release()
 
 
 @contextmanager
-def timed_checkpoints(every: float | None, save: Callable[[], None]) -> Iterator[CheckpointTimer]:
+def timed_checkpoints(
+    every: float | None, save: Callable[[], None], least: float
+) -> Iterator[CheckpointTimer]:
     """Saves at a tick when it is time, and when the block is interrupted."""
     try:
-        yield CheckpointTimer(every, save)
+        yield CheckpointTimer(every, save, least)
     except KeyboardInterrupt:
         with suppress(StreamkmError):  # The last checkpoint still stands.
             save()

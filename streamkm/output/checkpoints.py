@@ -15,7 +15,7 @@ from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
 from streamkm.storage.files.atomic_writes import write_atomically
 
 SEARCH = "search_"  # Before the names of the initializer's arrays.
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Checkpoint:
     def progress(self) -> tuple[int, ...]:
         """Rises from each checkpoint to the next. A search may start over, in float32."""
         notes = self.search.notes if self.search else {}
-        return self.started, not notes.get("is_int8"), notes.get("step", 0), *self.advance
+        phase = self.started, "has_far_rows" in notes, not notes.get("is_int8")
+        return *phase, notes.get("step", 0), *self.advance
 
 
 class Checkpoints:
@@ -102,5 +103,5 @@ def _read(path: Path) -> Checkpoint | None:
             return replace(found, search=SearchState(notes["search"], own))
     except StreamkmError:
         raise
-    except _DAMAGE:
+    except DAMAGE:
         return None

@@ -11,11 +11,14 @@ from streamkm.core.errors import file_errors
 from streamkm.output.job_fingerprint import JobFingerprint
 from streamkm.output.target import InMemoryOutput, Inspect, OutputTarget
 from streamkm.runtime.comm import Comm
+from streamkm.runtime.passes import UNSAVED
 from streamkm.storage.container.array_spec import ArraySpec
 
 
 class InMemoryWriter:
-    """A `ArrayWriter` in memory."""
+    """An `ArrayWriter` in memory."""
+
+    inspection = UNSAVED
 
     def __init__(
         self,

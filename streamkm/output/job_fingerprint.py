@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from streamkm.core.arrays import Array
 from streamkm.core.options import flag
 
@@ -18,6 +20,13 @@ def as_fingerprint(**parts: Any) -> JobFingerprint:
 
 def digest(*arrays: Array) -> dict[str, Any]:
     return {"values": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()}
+
+
+def short_digest(value: Any) -> str:
+    """Of an array, or of JSON."""
+    is_array = isinstance(value, np.ndarray)
+    content = np.ascontiguousarray(value).data if is_array else json.dumps(value).encode()
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def is_same(old: JobFingerprint, new: JobFingerprint) -> bool:

@@ -10,7 +10,7 @@ from streamkm.core.errors import StreamkmError, file_errors
 from streamkm.output.input_watch import InputChanged
 from streamkm.output.job_fingerprint import JobFingerprint, differences, is_same
 from streamkm.output.lock import PREFIX, OutputLock
-from streamkm.output.target import SPOOL, Inspect, OutputTarget
+from streamkm.output.target import MEMO, PASSES, SPOOL, Inspect, OutputTarget
 from streamkm.runtime.context import Runtime
 from streamkm.storage.container.array_spec import ArraySpec
 from streamkm.storage.container.reader import Container, is_container, open_container
@@ -87,7 +87,7 @@ class StagingFolder(OutputTarget):
         super().close()
         if self._lock:
             if self._lock.is_held:
-                for name in [SPOOL, *["input", "output"] * self._chunks_in_doubt]:
+                for name in [SPOOL, *["input", "output", PASSES] * self._chunks_in_doubt]:
                     remove(self.folder / name)
             tidy = self._lock.is_held and not self._worth_keeping
             if tidy:
@@ -113,7 +113,7 @@ class StagingFolder(OutputTarget):
                 raise StreamkmError(f"{self.folder} is in the way. Move it, or rename the output.")
             (self.folder / MARK).touch()
         self._lock = OutputLock(self.folder, self.output)
-        self._worth_keeping = (self.folder / FINGERPRINT_FILE).exists()
+        self._worth_keeping = any((self.folder / n).exists() for n in (FINGERPRINT_FILE, MEMO))
         remove(self.folder / SPOOL)
 
     def _begin(self, fingerprint: JobFingerprint) -> bool:
@@ -139,7 +139,7 @@ class StagingFolder(OutputTarget):
         if unfinished is not None and not self._disposable:
             self._refuse_if_other(self.folder, unfinished, fingerprint)
         if not (unfinished and resumes):
-            self._clear(keep=SPOOL)
+            self._clear(keep=(SPOOL, MEMO))
             self._worth_keeping = False
         elif not is_same(unfinished, fingerprint):  # Checkpoints stay valid, but not saved labels.
             remove(self._building.parent)
@@ -168,10 +168,10 @@ class StagingFolder(OutputTarget):
             remove(self.folder / REPLACING)
         self._worth_keeping = False
 
-    def _clear(self, keep: str = "") -> None:
+    def _clear(self, keep: Sequence[str] = ()) -> None:
         remove(self.folder / FINGERPRINT_FILE)  # First: without it, nothing else here is trusted.
         for path in self.folder.iterdir():
-            if not path.name.startswith(PREFIX) and path.name not in (MARK, keep):
+            if not path.name.startswith(PREFIX) and path.name not in (MARK, *keep):
                 remove(path)
 
 

@@ -11,12 +11,13 @@ from streamkm.core.errors import StreamkmError, file_errors
 from streamkm.output.input_watch import InputWatch
 from streamkm.output.job_fingerprint import JobFingerprint
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.passes import Pass
 from streamkm.storage.container.array_spec import ArraySpec
 from streamkm.storage.files.atomic_writes import remove, temporary_name
 from streamkm.storage.files.visibility import visible
 from streamkm.storage.table import Table
 
-SPOOL = "spool"
+SPOOL, MEMO, PASSES = "spool", "counts", "passes"  # Subfolders.
 
 # Sees every row of every array just once, on some rank: its name, the first row, the values.
 Inspect: TypeAlias = Callable[[str, int, Array], None]
@@ -62,6 +63,8 @@ class InMemoryOutput:
 
 class ArrayWriter(Protocol):
     """Arrays that are being written, as by `ContainerWriter`."""
+
+    inspection: Pass
 
     def pending(self) -> list[range]: ...
     def put(self, name: str, start: int, values: Array) -> None: ...

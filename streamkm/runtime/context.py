@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from streamkm.runtime.comm import Comm
 from streamkm.runtime.launcher import connect
 from streamkm.runtime.machine import available_memory, core_quota, launcher_cores, own_cores
 from streamkm.runtime.memory_plan import MemoryPlan
+from streamkm.runtime.passes import Memo
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchSpace
 from streamkm.runtime.thread_pool import ThreadPool
@@ -29,6 +30,7 @@ class Runtime:
     scratch: ScratchSpace
     scratch_folder: Path | None  # The user's choice, if there is one.
     io: str  # auto, mmap or read
+    memo: Memo = field(default_factory=Memo)
 
 
 @contextmanager

@@ -81,11 +81,11 @@ class MpiComm(Comm):
         failed = np.array([error is not None], np.int32)
         _wait(self._mpi.Iallreduce(MPI.IN_PLACE, failed))
         if failed[0]:
-            for _ in range(failed[0]):
-                self._alerts.Recv(bytearray())
-            MPI.Request.Waitall(alerts)
             errors = self._mpi.allgather(error and _portable(error, self.rank))
-            first = next(rank for rank, found in enumerate(errors) if found)
+            first, *others = (rank for rank, found in enumerate(errors) if found)
+            for rank in (first, *others):  # Across nodes, MPICH can miss one from "any source".
+                self._alerts.Recv(bytearray(), rank)
+            MPI.Request.Waitall(alerts)
             self._failure = error if error and first == self.rank else errors[first]
             raise self._failure
 

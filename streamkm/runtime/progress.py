@@ -14,6 +14,9 @@ class Progress:
     def advance(self, amount: int) -> None:
         """More units are done. Any thread may call this."""
 
+    def skip(self, amount: int) -> None:
+        """So many units were done by an earlier attempt."""
+
     def iterated(self, iteration: int, loss: float, remaining: int) -> None:
         """An assignment is complete, with about `remaining` more to come."""
 

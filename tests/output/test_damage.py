@@ -77,4 +77,4 @@ def test_a_single_row_is_taken_only_from_a_sound_chunk():
         chunk.write(np.float64(1).tobytes())
     with pytest.raises(StreamkmError, match="c.1.0"):
         streamkm.cluster("store.zarr", 3, "run.h5", sample=12, checkpoint_every=0)
-    assert not Path("run.h5.partial").exists()
+    assert not [*Path().glob("run.h5*/checkpoint*")]

@@ -88,7 +88,7 @@ def test_a_damaged_chunk_is_an_error_that_names_it(damage):
         )
     for options in ({}, {"sample": 5000}, {"init": "k-means++"}):
         with pytest.raises(StreamkmError, match="c.2.0"):
-            streamkm.cluster("store.zarr", 3, "run.h5", checkpoint_every=0, **options)
+            streamkm.cluster("store.zarr", 3, "run.h5", checkpoint_every=0, force=True, **options)
         assert not list(Path().glob("run.h5*/checkpoint*"))
 
 

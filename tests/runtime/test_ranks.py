@@ -126,3 +126,28 @@ def test_a_launcher_that_the_library_does_not_know_is_caught(tmp_path):
 def test_alone_no_mpi_library_is_loaded():
     source = "import sys, streamkm; streamkm.cluster([[1], [2]], 1); print('mpi4py' in sys.modules)"
     assert script(source).stdout.strip() == "False"
+
+
+def test_two_nodes_share_a_copy_of_text_and_an_error(tmp_path):
+    """MPICH can pretend that its ranks are on two nodes, each with a temporary folder."""
+    source = """
+import os, pytest, streamkm
+from mpi4py import MPI
+
+if MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).size == 1:
+    class Looking(streamkm.Progress):
+        def begin(self, stage, *_, **__):
+            if stage == "counting rows":
+                print(len([name for name in os.listdir() if name.startswith(".streamkm")]))
+
+    streamkm.cluster("rows.txt.gz", 2, progress=Looking())
+    with pytest.raises(streamkm.StreamkmError, match="did not write"):  # On the first node alone.
+        streamkm.cluster("rows.txt.gz", 2, "other.h5")
+"""
+    np.savetxt(tmp_path / "rows.txt.gz", blobs(99, 3))
+    (tmp_path / "other.h5").touch()
+    nodes = os.environ | {"MPIR_CVAR_NUM_CLIQUES": "2"}
+    if not (printed := script(source, ranks=2, cwd=tmp_path, env=nodes).stdout):
+        pytest.skip("this MPI cannot pretend")
+    assert printed == "1\n"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other.h5", "rows.txt.gz"]

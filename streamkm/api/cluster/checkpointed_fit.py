@@ -73,6 +73,7 @@ class CheckpointedFit:
         if self._files and self.latest and self.latest is not self._saved:
             self._files.save(self.latest)
             self._saved = self.latest
+            self._job.passes.forget_superseded()
 
 
 def _iterations_left(state: LloydState, criteria: StopCriteria) -> int:

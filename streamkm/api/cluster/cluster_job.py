@@ -84,7 +84,7 @@ def run_clustering(
         init_bytes = working_bytes(min(count, settings.sample or count), width, ks, settings)
         require_for_labels(job.runtime, inputs.table, max(ks), init_bytes=init_bytes)
         fingerprint = cache(lambda: _fingerprint(job, described, inputs))
-        earlier = job.target.begin(fingerprint)
+        earlier = job.begin(fingerprint)
         finished = earlier and Run(earlier, path)
         if finished and is_same(finished.attributes.recipe or {}, fingerprint()):
             job.runtime.progress.say(f"{output} is already complete.")

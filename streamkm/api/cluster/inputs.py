@@ -103,11 +103,12 @@ def load_dataset(
         runtime.progress.begin("sampling")
         rng = CounterRng.from_seed(settings.seed).child("fit")
         sampled, weights = _sample(runtime, count, owned, settings.sample, rng, weights)
-        blocks = BlockReader.over(BlockReader(table, owned, runtime, k).take(sampled), runtime, k)
+        blocks = BlockReader(table, owned, runtime, k, passes=job.passes)
+        blocks = BlockReader.over(blocks.take(sampled, ["sample"]), runtime, k, job.passes)
         count = settings.sample
     else:
         keep_bytes = runtime.memory.for_rows(len(owned), table.shape[1], k, 2 * init_bytes)
-        blocks = BlockReader(table, owned, runtime, k, keep_bytes=keep_bytes)
+        blocks = BlockReader(table, owned, runtime, k, keep_bytes=keep_bytes, passes=job.passes)
 
     def row_number(own: int) -> int:
         return owned.start + (own if sampled is None else int(sampled[own : own + 1][0]))

@@ -77,7 +77,7 @@ class CodesCache:
 
     def place(self, block: Block) -> tuple[Codes | None, bool]:
         """Where the block's codes are kept, if anywhere, and whether they have been made."""
-        if block.number >= len(self._kept):
+        if block.number >= len(self._kept) or block.rows != self._rows.slices[block.number]:
             return None, False
         encoded = block.number in self._filled
         self._filled.add(block.number)

@@ -15,6 +15,7 @@ from streamkm.engines.cpu.packed_centers import PackedCenters
 from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
 from streamkm.engines.cpu.workspace import Workspace
 from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, RowSource, TopK
+from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 SUMS_BYTES = 16 * MIB  # For a rank's threads together; one copy is kept in any case.
@@ -68,29 +69,45 @@ class CpuAssigner(Assigner):
     ) -> None:
         super().__init__(engine.rows, weights, fixed_point)
         self._engine, self._bounds = engine, BoundsCache(engine.rows)
-        self._centers = np.empty((0, self.rows.width))
+        self._bounded: Array | None = None  # The centers that the bounds hold for.
         self._bounds_failed = False
 
-    def assign(self, centers: Array, measure: bool) -> ClusterSums:
-        first = len(centers) != len(self._centers)
-        if first:
-            self._start_over(centers)
+    def start_over(self, k: int) -> None:
+        self._bounded, self._total = None, self.new_sums(k)
+        # Threads share large sums: with so many centers, they spend little time on them.
+        copies = min(SUMS_BYTES // self._total.buffer.nbytes, self.rows.runtime.pool.threads)
+        self._partial_sums = [self.new_sums(k) for _ in range(max(copies, 1))]
+
+    def clear_accumulators(self) -> None:
+        for part in self._partial_sums:
+            part.accumulators[:] = 0
+
+    def add(self, buffer: Array) -> None:
+        self._partial_sums[0].buffer += buffer
+
+    def sums(self) -> ClusterSums:
+        self._total.buffer[:] = self._partial_sums[0].buffer
+        for part in self._partial_sums[1:]:
+            self._total.buffer += part.buffer
+        return self._total
+
+    def assign(self, measure: bool, resumable: Pass) -> None:
+        centers = self.centers
         drift, members = self._drift(centers), distinct_centers(centers)
         # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
-        fresh = first or self._bounds_failed or not np.array_equal(members, self._members)
-        if fresh:
+        fresh = self._bounded is None or self._bounds_failed or resumable.is_resumed
+        if fresh := fresh or not np.array_equal(members, self._members):
             self._regroup(centers, drift, members)
         packed, workspace = self._packed, self._engine.workspace
         packed.place(centers)
         packed.note_drift(drift)
         idle: SimpleQueue[ClusterSums] = SimpleQueue()
         for part in self._partial_sums:
-            part.accumulators[:] = 0
             idle.put(part)
 
         def assign_block(block: Block) -> int:
             labels, before = self.labels[block.rows], np.empty(len(block.stored) + 8, np.int32)
-            before[:-8] = -1 if first else labels
+            before[:-8] = labels
             visits = workspace.label(block, packed, labels, self._bounds[block.number], fresh)
             weights = NOTHING if self.weights is None else self.weights[block.rows]
             squared = self.squared[block.rows] if measure else NOTHING
@@ -103,21 +120,10 @@ class CpuAssigner(Assigner):
                 idle.put(part)
             return visits
 
-        visits, pairs = (
-            sum(self.rows.map(assign_block)),
-            self.rows.count * len(packed.groups.drift),
-        )
+        visits = sum(self.rows.map(assign_block, resumable=resumable))
+        pairs = self.rows.count * len(packed.groups.drift)
         self._bounds_failed = not fresh and visits > 0.97 * pairs
-        self._centers, self._total.buffer[:] = centers, self._partial_sums[0].buffer
-        for part in self._partial_sums[1:]:
-            self._total.buffer += part.buffer
-        return self._total
-
-    def _start_over(self, centers: Array) -> None:
-        self._centers, self._total = centers, self.new_sums(len(centers))
-        # Threads share large sums: with so many centers, they spend little time on them.
-        copies = min(SUMS_BYTES // self._total.buffer.nbytes, self.rows.runtime.pool.threads)
-        self._partial_sums = [self.new_sums(len(centers)) for _ in range(max(copies, 1))]
+        self._bounded = None if resumable.is_resumed else centers
 
     def _regroup(self, centers: Array, drift: Array, members: Array) -> None:
         self._engine.choose_codes(centers, TYPICALLY_SCREENED)
@@ -130,7 +136,9 @@ class CpuAssigner(Assigner):
 
     def _drift(self, centers: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""
-        moves, quantizer = centers - self._centers, self._engine.codes.quantizer
+        if self._bounded is None:
+            return np.zeros(len(centers), np.float32)
+        moves, quantizer = centers - self._bounded, self._engine.codes.quantizer
         with np.errstate(over="ignore"):
             distances = np.sqrt(np.vecdot(moves, moves)) * quantizer.unit
             return (distances * (1 + quantizer.slack)).astype(np.float32)

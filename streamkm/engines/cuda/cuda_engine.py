@@ -23,6 +23,7 @@ from streamkm.engines.cuda.transfers import (
     working_bytes_per_row,
 )
 from streamkm.engines.interface import Assigner, Block, ClusterSums, RowSource, TopK
+from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 
@@ -89,62 +90,73 @@ class CudaAssigner(Assigner):
             engine.gpu,
             PinnedStaging(engine.gpu, engine.rows),
         )
-        self._k, self._encoded = 0, False
+        self._encoded = False
         self._kept_rows: DeviceRows | None = None
         self._kept_labels: Tensor | None = None
         self._worker = ThreadPoolExecutor(1, "streamkm-gpu")
         with self._gpu.stream():
             self._rounders = self._gpu.upload(fixed_point.rounders)
 
-    def assign(self, centers: Array, measure: bool) -> ClusterSums:
+    def start_over(self, k: int) -> None:
+        size = self.new_sums(k).buffer.size
         with self._gpu.stream():
-            if len(centers) != self._k:
-                self._restart(len(centers))
+            spare = self._engine.spare_room(k, 8 * size, blocks=2)
+            self._pinned = self._gpu.pinned(size, torch.int64)
+            self._host_sums = self.new_sums(k, self._pinned.numpy())
+            self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
+            parts = (self._host_sums.accumulators, self._host_sums.counts, self._host_sums.limbs)
+            flat = self._totals.split([part.size for part in parts])
+            views = (values.view(part.shape) for values, part in zip(flat, parts, strict=True))
+            self._accumulators, self._counts, self._sums = views
+            self._for_pairs, self._kept_labels = spare // 8, None
+            if not len(self.centers):
+                self._whole_plan = plan = make_plan(self.rows, spare - self._for_pairs)
+                self._kept_codes = DeviceCodes.empty(plan.coded, self.rows.width, self._gpu.device)
+
+    def clear_accumulators(self) -> None:
+        with self._gpu.stream():
             self._accumulators.zero_()
+
+    def add(self, buffer: Array) -> None:
+        with self._gpu.stream():
+            self._totals += self._gpu.upload(buffer)
+
+    def sums(self) -> ClusterSums:
+        with self._gpu.stream():
+            self._pinned.copy_(self._totals, non_blocking=True)
+        return self._host_sums
+
+    def assign(self, measure: bool, resumable: Pass) -> None:
+        self._plan, self._resumable = self._whole_plan, resumable
+        if resumable.is_resumed:  # What stays on the GPU needs a whole pass.
+            self._plan = self._plan._replace(resident=False, coded=0)
+            self._kept_rows = self._kept_labels = None
+        with self._gpu.stream():
             packed_centers = DeviceCenters(
-                self._gpu.upload(centers), self._engine.gpu_quantizer, self._for_pairs
+                self._gpu.upload(self.centers), self._engine.gpu_quantizer, self._for_pairs
             )
             selections = self._selections(packed_centers, measure)
+
+        def work(selection: BlockSelection, device_rows: DeviceRows | None) -> None:
+            with resumable.working(selection.rows):
+                if device_rows:
+                    self._assign_selection(selection, device_rows, packed_centers, measure)
+
         at_work: Future[None] | None = None
         for selection in selections:  # One is fetched while the one before is worked on.
             device_rows = self._fetch(selection)
             if at_work:
                 at_work.result()
-            if device_rows:
-                at_work = self._worker.submit(
-                    self._assign_selection, selection, device_rows, packed_centers, measure
-                )
+            at_work = self._worker.submit(work, selection, device_rows)
         if at_work:
             at_work.result()
-        self._encoded = True
-        with self._gpu.stream():
-            self._pinned.copy_(self._totals, non_blocking=True)
-        return self._host_sums
-
-    def _restart(self, k: int) -> None:
-        size = self.new_sums(k).buffer.size
-        spare = self._engine.spare_room(k, 8 * size, blocks=2)
-        self._pinned = self._gpu.pinned(size, torch.int64)
-        self._host_sums = self.new_sums(k, self._pinned.numpy())
-        self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
-        parts = (self._host_sums.accumulators, self._host_sums.counts, self._host_sums.limbs)
-        flat = self._totals.split([part.size for part in parts])
-        views = (values.view(part.shape) for values, part in zip(flat, parts, strict=True))
-        self._accumulators, self._counts, self._sums = views
-        self._for_pairs = spare // 8
-        if not self._k:
-            self._plan = make_plan(self.rows, spare - self._for_pairs)
-            self._kept_codes = DeviceCodes.empty(
-                self._plan.coded, self.rows.width, self._gpu.device
-            )
-        self._k, self._kept_labels = k, None
-        for block_rows in self.rows.slices:
-            self.labels[block_rows] = -1
+        self._encoded |= not resumable.is_resumed
 
     def _selections(self, packed_centers: DeviceCenters, measure: bool) -> list[BlockSelection]:
         """Where the codes are here, only the rows that may move need be sent."""
         resident, transfer_rows, coded = self._plan
-        kept, rest = BlockSelection(slice(0, coded)), BlockSelection(slice(coded, self.rows.count))
+        kept = BlockSelection(slice(0, coded))
+        rest = map(BlockSelection, self._resumable.pending(slice(coded, self.rows.count)))
         if coded and self._encoded and not resident and not measure:
             labels = torch.from_numpy(self.labels[kept.rows]).to(self._gpu.device)
             kept = BlockSelection(
@@ -152,7 +164,7 @@ class CudaAssigner(Assigner):
             )
         return [
             selection
-            for part in (kept, rest)
+            for part in (kept, *rest)
             for selection in part.cut(self.rows.slices, transfer_rows)
         ]
 
@@ -183,7 +195,7 @@ class CudaAssigner(Assigner):
             )
             if self._plan.resident:
                 self._kept_rows, self._kept_labels = device_rows, labels
-            if measure or not self._plan.resident:
+            if measure or self._resumable.may_save or not self._plan.resident:
                 self.labels[selection.picked] = labels.cpu().numpy()
             if measure:
                 squared = packed_centers.measure(device_rows, labels)

@@ -1,8 +1,12 @@
 """From the name of an initializer to initial centers."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
+
+import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
@@ -16,7 +20,7 @@ from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_
 from streamkm.kmeans.init.plus_plus import plus_plus, plus_plus_size
 from streamkm.kmeans.init.sampling import draw_sample, random_rows, stratified_indices
 from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
-from streamkm.kmeans.state import InitialCenters
+from streamkm.kmeans.state import InitialCenters, SearchState
 
 CHEAP_PASS = 1 << 28  # Products.
 
@@ -30,14 +34,14 @@ def initialize(
 ) -> Iterator[InitialCenters]:
     """Yield partial results worth a checkpoint, then the whole. `so_far` resumes from one."""
     rng = CounterRng.from_seed(settings.seed)
+    saved = so_far.search if so_far else None
     if settings.init == "auto":
-        saved = so_far.search if so_far else None
         yield from SearchDriver(data, ks, settings).run(saved, resumable)
     elif len(ks) == 1 and settings.n_init == 1:
         chosen = so_far.centers if so_far else None
         yield from _initialize_once(data, ks[0], settings.init, rng, chosen)
     else:
-        yield _best_of_several(data, ks, settings, rng)
+        yield from _best_of_several(data, ks, settings, rng, saved)
 
 
 def likely_sample(count: int, width: int, k: int, settings: Settings, owned: range) -> Array | None:
@@ -77,22 +81,25 @@ def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings)
 
 
 def _best_of_several(
-    data: Dataset, ks: Sequence[int], settings: Settings, rng: CounterRng
-) -> InitialCenters:
+    data: Dataset, ks: Sequence[int], settings: Settings, rng: CounterRng, saved: SearchState | None
+) -> Iterator[InitialCenters]:
     size = schedule_for(data.count, data.width, ks, settings).sample_size
     sample = draw_sample(data, size, rng.child("sample")).take(data)
     candidates = Candidates(data, sample, max(ks), rng)
     criteria = StopCriteria(Settings.max_iter, Settings.tol)  # Not the run's own.
-    for k in ks:
-        for number in range(settings.n_init):
-            *_, start = _initialize_once(sample, k, settings.init, rng.child(number), None)
-            sample.begin(f"comparing candidates, k = {k}", passes=None)
-            result = run_to_convergence(sample, start.centers, criteria)
-            if candidates.add(k, number, result.inertia, sample.labels):
-                best_for_k = result.state.centers
-        if candidates.best_k() == k:
-            centers = best_for_k
-    return InitialCenters(centers, candidates=candidates.table())
+    done, best = (saved.notes["step"], saved.arrays) if saved else (0, {})
+    candidates.scores = {score["k"]: score for score in saved.notes["scores"]} if saved else {}
+    for step, (k, number) in [*enumerate(product(ks, range(settings.n_init)), 1)][done:]:
+        start = deque(_initialize_once(sample, k, settings.init, rng.child(number), None), 1)[0]
+        sample.begin(f"comparing candidates, k = {k}", passes=None)
+        result = run_to_convergence(sample, start.centers, criteria)
+        if candidates.add(k, number, result.inertia, sample.labels):
+            best = best | {"for_k": result.state.centers}
+        if number == settings.n_init - 1 and candidates.best_k() == k:
+            best = {"of_all": best["for_k"]}
+        state = SearchState({"step": step, "scores": [*candidates.scores.values()]}, best)
+        yield InitialCenters(np.empty((k, 0)), False, search=state)
+    yield InitialCenters(best["of_all"], candidates=candidates.table())
 
 
 def _initialize_once(
@@ -101,7 +108,8 @@ def _initialize_once(
     if name == "k-means++":
         sample = draw_sample(data, plus_plus_size(k), rng.child("sample")).take(data)
         data.begin("k-means++ on a sample", passes=None)
-        yield InitialCenters(gather_and_run(sample, partial(plus_plus, k=k, rng=rng)))
+        for centers in gather_and_run(sample, partial(plus_plus, k=k, rng=rng, so_far=so_far)):
+            yield InitialCenters(centers, complete=len(centers) == k)
     elif name == "random":
         yield InitialCenters(data.rows_at(random_rows(data, k, rng)))
     elif name in ("orthogonal", PSC_INITIALIZER):

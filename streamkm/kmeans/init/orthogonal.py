@@ -25,33 +25,33 @@ def first_center(data: Dataset, row: int) -> Array:
     center = data.rows_at(np.array([row]))
     if center.any() and np.isfinite(center).all():
         return center
-    other = _most_orthogonal(data, np.zeros((1, data.width)), data.new_per_row())
+    other = _most_orthogonal(data, np.zeros((1, data.width)), 0, data.new_per_row())
     return center if other is None else other
 
 
 def orthogonal(data: Dataset, centers: Array, k: int, rng: CounterRng) -> Iterator[Array]:
     """The centers after each pass, going on from those given, until there are k."""
     data.begin("choosing orthogonal centers", k - len(centers))
-    scores, unscored = data.new_per_row(), centers
+    scores, scored = data.new_per_row(), 0
     while len(centers) < k:
-        found = _most_orthogonal(data, unscored, scores)
+        found = _most_orthogonal(data, centers, scored, scores)
         if found is None:  # Only zero rows and repeats are left, so any will do.
             found = data.rows_at(random_rows(data, k - len(centers), rng))
-        centers, unscored = np.concatenate([centers, found]), found
+        centers, scored = np.concatenate([centers, found]), len(centers)
         yield centers
 
 
-def _most_orthogonal(data: Dataset, centers: Array, scores: ScratchArray) -> Array | None:
-    """Add the alignments with `centers` to the scores, and return the row with the least."""
+def _most_orthogonal(
+    data: Dataset, centers: Array, scored: int, scores: ScratchArray
+) -> Array | None:
+    """Add the alignments with the centers from `scored` on, and return the row with the least."""
     engine = data.engine
 
-    def add_cosines(block: Block) -> tuple[float, int]:
-        own = scores[block.rows]
-        engine.add_cosines(block, centers, own)
+    def add_cosines(block: Block) -> None:
+        engine.add_cosines(block, centers[scored:], own := scores[block.rows])
         if data.weighted:
             own[data.weights_of(block.rows) == 0] = np.inf
-        best = int(own.argmin())
-        return float(own[best]), data.first + block.rows.start + best
 
-    score, row = data.least(data.map(add_cosines))
-    return data.rows_at(np.array([row])) if score < np.inf else None
+    data.fill(("orthogonal", centers), scores, add_cosines)
+    best, _ = data.largest(1, lambda rows: -scores[rows])
+    return data.rows_at(best) if len(best) else None

@@ -57,7 +57,7 @@ def usable_weights(data: Dataset) -> Callable[[slice], Array]:
         complete[block.rows] = np.isfinite(block.stored).all(axis=1)
 
     data.begin("finding complete rows")
-    data.map(mark)
+    data.fill(["complete"], complete, mark)
     return lambda rows: data.weights_of(rows) * complete[rows]
 
 

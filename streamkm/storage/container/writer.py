@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.errors import file_errors
 from streamkm.runtime.comm import Comm
+from streamkm.runtime.passes import UNSAVED
 from streamkm.storage.arrays.checksums import check_rows, crc32c
 from streamkm.storage.arrays.chunked import library_errors
 from streamkm.storage.arrays.stored_array import chunk_parts
@@ -37,8 +39,11 @@ class ContainerWriter:
     container has its final name. Until then, a kill costs no saved chunk.
 
     By the end of `complete`, `inspect` has seen each chunk once, on some rank and thread, as
-    (name, first row, values). That includes the chunks of earlier attempts, which are read back.
+    (name, first row, values). That includes the chunks of earlier attempts, which are read back,
+    unless the `inspection`, a pass whose rows are the chunks, has them from an earlier attempt.
     """
+
+    inspection = UNSAVED
 
     def __init__(
         self,
@@ -139,19 +144,26 @@ class ContainerWriter:
             self._checksums[name][chunk] = UNWRITTEN
             raise
         self._written.append((name, chunk, checksum))
-        if self._inspect:
-            self._inspect(name, self._arrays[name].rows_of(chunk).start, values)
+        self._inspect_once(name, chunk, lambda: values)
 
     def _inspect_inherited(self) -> None:
-        if not self._inspect:
-            return
         for name, chunk in self._inherited[self._comm.rank :: self._comm.size]:
             self._comm.check()
-            rows = self._arrays[name].rows_of(chunk)
-            with library_errors(self._format.path):
-                values = self._arrays[name].typed(self._format.read(name, chunk))[: len(rows)]
-            check_rows(values, self._checksums[name][chunk], rows.start, self._format.path)
-            self._inspect(name, rows.start, values)
+            self._inspect_once(name, chunk, partial(self._read_back, name, chunk))
+
+    def _inspect_once(self, name: str, chunk: int, read: Callable[[], Array]) -> None:
+        number = chunk * len(self._arrays) + [*self._arrays].index(name)
+        if self._inspect and self.inspection.pending(place := slice(number, number + 1)):
+            values = read()
+            with self.inspection.working(place):
+                self._inspect(name, self._arrays[name].rows_of(chunk).start, values)
+
+    def _read_back(self, name: str, chunk: int) -> Array:
+        rows = self._arrays[name].rows_of(chunk)
+        with library_errors(self._format.path):
+            values = self._arrays[name].typed(self._format.read(name, chunk))[: len(rows)]
+        check_rows(values, self._checksums[name][chunk], rows.start, self._format.path)
+        return values
 
     def _gather(self, name: str, chunk: int, start: int, part: Array) -> Array | None:
         """Keep a part of a chunk. Return the whole chunk if this was the last one lacking."""

@@ -29,40 +29,52 @@ class SearchDriver:
     def __init__(self, data: Dataset, ks: Sequence[int], settings: Settings) -> None:
         self._data, self._rng = data, CounterRng.from_seed(settings.seed)
         self._schedule = schedule_for(data.count, data.width, ks, settings)
-        data.begin("sampling", passes=None)
-        self._sample = draw_sample(data, self._schedule.sample_size, self._rng.child("sample"))
-        self._rows = self._sample.take(data)
+        self._wider: Sample | None = None  # The sample with far rows, once the search has those.
 
     def run(self, saved: SearchState | None, resumable: bool) -> Iterator[InitialCenters]:
         """Yield the state after each step if `resumable`, and at last the centers."""
-        if saved and saved.notes["method"] == METHOD:
+        data = self._data
+        saved = saved if saved and saved.notes["method"] == METHOD else None
+        data.begin("sampling", passes=None)
+        if saved and saved.notes.get("has_far_rows"):
+            sample = self._wider = Sample(saved.arrays["indices"], saved.arrays["weights"])
+        else:
+            sample = draw_sample(data, self._schedule.sample_size, self._rng.child("sample"))
+        self._rows = sample.take(data)
+        if saved:
             self._resume(saved)
         else:
-            self._begin(is_int8=WIDEST_FLOAT < self._data.width <= WIDEST_INT8)
+            self._begin(is_int8=WIDEST_FLOAT < data.width <= WIDEST_INT8)
+        yield from self._take_steps(resumable)
+        k = self._steps[-1].k
+        if not self._wider and self._rows.count < data.count - data.incomplete and k > 1:
+            data.begin("looking for far rows")
+            if wider := with_far_rows(data, sample, self._search.centers(k)):
+                self._widen(wider, k)
+                yield from self._take_steps(resumable)
+        yield InitialCenters(self._search.centers(k), candidates=self._candidates.table())
+
+    def _take_steps(self, resumable: bool) -> Iterator[InitialCenters]:
         while self._done < len(self._steps):
             self._take(self._steps[self._done])
             if resumable:
                 counted = np.empty((len(self._search.partition.live()), 0))  # Only for `info`.
                 yield InitialCenters(counted, False, search=self._state())
-        k, search = self._steps[-1].k, self._search
-        centers = search.centers(k)
-        if self._rows.count < self._data.count - self._data.incomplete and k > 1:
-            self._data.begin("looking for far rows")
-            if wider := with_far_rows(self._data, self._sample, centers):
-                del search
-                centers = self._search_again(wider, k)
-        yield InitialCenters(centers, candidates=self._candidates.table())
 
-    def _begin(self, is_int8: bool) -> None:
-        self._search = Search(self._rows, self._schedule, is_int8, self._rng)
+    def _begin(self, is_int8: bool, chosen: int | None = None) -> None:
+        rng = self._rng.child("far") if self._wider else self._rng
+        self._search = Search(self._rows, self._schedule, is_int8, rng)
         self._candidates = Candidates(self._data, self._rows, max(self._schedule.ks), self._rng)
         self._best: dict[int, tuple[Snapshot, Array]] = {}  # For each k, with its seeds.
         self._done = 0
-        self._plan(None)
+        self._plan(chosen)
 
     def _plan(self, chosen: int | None) -> None:
-        self._chosen, self._steps = chosen, self._schedule.steps(chosen)
-        self._rows.begin("searching", sum(step.share for step in self._steps[self._done :]))
+        self._chosen, self._steps, stage = chosen, self._schedule.steps(chosen), "searching"
+        if self._wider and chosen:
+            swaps, stage = self._schedule.swaps(chosen, 1), "searching with far rows"
+            self._steps = [Step("seed", chosen, 1), *swaps, Step("finish", chosen, 1)]
+        self._rows.begin(stage, sum(step.share for step in self._steps[self._done :]))
 
     def _take(self, step: Step) -> None:
         search, number = self._search, self._done
@@ -80,6 +92,8 @@ class SearchDriver:
         else:
             search.take(step, number)
         self._rows.advance(step.share)
+        if self._wider:
+            return
         is_futile = step.action == "swap" and search.is_settled
         while is_futile and self._steps[self._done][:3] == step[:3]:
             self._done += 1
@@ -88,21 +102,17 @@ class SearchDriver:
             del search, self._search
             self._begin(is_int8=False)
 
-    def _search_again(self, sample: Sample, k: int) -> Array:
-        """From the exact labels, with far rows in the sample."""
+    def _widen(self, sample: Sample, k: int) -> None:
+        """Search again from the exact labels, with far rows in the sample."""
         partition, is_int8 = self._search.partition, self._search.sample.form.is_int8
         slots, neighbours = np.resize(partition.live(), k), partition.neighbours
         labels = 2 * slots[self._data.values_at(sample.indices, self._data.labels)]
-        del partition, self._search, self._rows
-        rows = sample.take(self._data)
-        search = Search(rows, self._schedule, is_int8, self._rng.child("far"))
-        search.restore(Snapshot(rows.own_part(labels), neighbours), search.seeds, share=1)
-        steps = [Step("seed", k, 1), *self._schedule.swaps(k, 1), Step("finish", k, 1)]
-        rows.begin("searching with far rows", len(steps))
-        for number, step in enumerate(steps):
-            search.take(step, number)
-            rows.advance(1)
-        return search.centers(k)
+        scores = self._candidates.scores
+        del partition, self._search, self._rows, self._candidates
+        self._wider, self._rows = sample, sample.take(self._data)
+        self._begin(is_int8, k)
+        self._candidates.scores, start = scores, Snapshot(self._rows.own_part(labels), neighbours)
+        self._search.restore(start, self._search.seeds, share=1)
 
     def _state(self) -> SearchState:
         search, arrays = self._search, {}
@@ -113,6 +123,9 @@ class SearchDriver:
         notes: dict[str, Any] = {"method": METHOD, "step": self._done, "chosen": self._chosen}
         notes |= {"is_int8": search.sample.form.is_int8, "failures": search.failures}
         notes |= {"best": [*self._best], "scores": [*self._candidates.scores.values()]}
+        if self._wider and self._wider.weights is not None:
+            notes["has_far_rows"] = True
+            arrays |= {"indices": self._wider.indices, "weights": self._wider.weights}
         return SearchState(notes, arrays)
 
     def _resume(self, saved: SearchState) -> None:

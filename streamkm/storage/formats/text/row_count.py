@@ -1,5 +1,6 @@
 """The first pass over a file: its dialect, and the rows in each of its segments."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,10 +70,21 @@ def _read_head(file: TextFile, options: ReadOptions) -> tuple[SniffResult, int, 
 
 
 def _count_all(file: TextFile, dialect: Dialect, offsets: range, runtime: Runtime) -> list[Segment]:
-    def count(offset: int) -> Segment:
-        segment = _count(file, dialect, file.aligned(offset, offset + offsets.step, offsets.start))
+    key = hashlib.sha256(repr((file.state, dialect, offsets.step)).encode()).hexdigest()[:16]
+
+    def figures(offset: int) -> list[int]:
+        found = _count(file, dialect, file.aligned(offset, offset + offsets.step, offsets.start))
         runtime.progress.advance(min(offsets.step, file.size - offset))
-        return segment
+        byte_range, *counts, indices = vars(found).values()
+        return [
+            *map(int, (byte_range.start, byte_range.stop, indices.start, indices.stop, *counts))
+        ]
+
+    def count(offset: int) -> Segment:
+        found = runtime.memo.result(f"{key}@{offset}", lambda: figures(offset))
+        rows, other_lines, empty, empty_at_end, id_width = found[4:]
+        byte_range, indices = range(*found[:2]), range(*found[2:4])
+        return Segment(byte_range, rows, other_lines, empty, empty_at_end, id_width, indices)
 
     share = runtime.comm.share(len(offsets))
     own = offsets[share.start : share.stop]

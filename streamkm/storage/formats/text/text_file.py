@@ -1,5 +1,6 @@
 """A plain file of text, visited by segments: whole lines in a range of bytes."""
 
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,8 @@ class TextFile:
         self.source, self.name, self._path = source, source.name, source.path
         with file_errors(self.name, "read"), self._path.open("rb") as file:
             self.start = len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0
-            self.size = file.seek(0, 2)
+            self.size, stat = file.seek(0, 2), os.fstat(file.fileno())
+        self.state = str(self._path), self.size, stat.st_mtime_ns, stat.st_ctime_ns
 
     def aligned(self, start: int, stop: int, anchor: int) -> range:
         """The bytes of the lines that start in a range. A line starts at `anchor`."""
