@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from typing import Any, Self
@@ -58,6 +59,7 @@ class KMeans(
     # These let `predict` work when `cluster_centers_` was assigned and never fitted.
     _normalization = Normalization()
     _exact_centers: Array | None = None
+    _group_centers: Array | None = None
 
     def __init__(
         self,
@@ -76,6 +78,7 @@ class KMeans(
         spherical: bool = Settings.spherical,
         sample: int | None = Settings.sample,
         missing: str = Settings.missing,
+        probes: int | None = Settings.probes,
         memory: int | str | None = Resources.memory,
         threads: int | None = Resources.threads,
         scratch: str | os.PathLike[str] | None = Resources.scratch,
@@ -87,7 +90,7 @@ class KMeans(
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.effort, self.normalize, self.spherical = effort, normalize, spherical
-        self.sample, self.missing = sample, missing
+        self.sample, self.missing, self.probes = sample, missing, probes
         self.memory, self.threads, self.scratch, self.device = memory, threads, scratch, device
         self.reading, self.comm = reading, comm
 
@@ -98,7 +101,16 @@ class KMeans(
         X = self._checked(X, reset=True)
         weights, factor = _split_weights(sample_weight)
         seed = self._agreed(_seed_from(self.random_state))
-        shared = ("max_iter", "tol", "effort", "normalize", "spherical", "sample", "device")
+        shared = (
+            "max_iter",
+            "tol",
+            "effort",
+            "normalize",
+            "spherical",
+            "sample",
+            "probes",
+            "device",
+        )
         options = self._options(X, *shared)
         options.update(seed=seed, weights=weights, progress=_SklearnProgress(self.verbose))
         options |= {} if self.comm is None else {"comm": self.comm}
@@ -112,6 +124,8 @@ class KMeans(
         self._normalization, self._exact_centers = run.normalization, run.centers
         self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
         self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
+        self._group_centers, self.parents_ = run.group_centers, run.parents
+        self.exact_share_ = run.exact_share
         self.n_features_in_ = run.centers.shape[1]
         if run.attributes.column_names:
             self.feature_names_in_ = np.array(run.attributes.column_names, object)
@@ -215,10 +229,13 @@ class KMeans(
 
     def _model(self) -> Model:
         names = list(getattr(self, "feature_names_in_", ()))
-        return Model(self._centers(), self._normalization, RunAttributes(column_names=names))
+        model = Model(self._centers(), self._normalization, RunAttributes(column_names=names))
+        return replace(model, group_centers=self._group_centers)
 
     def _label(self, X: Any) -> Run:
-        return Run(label_rows(self._model(), self._checked(X), **self._options(X, "device"))[0])
+        return Run(
+            label_rows(self._model(), self._checked(X), **self._options(X, "probes", "device"))[0]
+        )
 
 
 class _SklearnProgress(Progress):

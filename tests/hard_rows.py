@@ -75,7 +75,7 @@ def int8_codes(wanted):
     from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
     return mock.patch(
-        "streamkm.engines.cpu.cpu_engine.int8_pays", return_value=wanted and HAS_BYTE_PRODUCTS
+        "streamkm.engines.cpu.screening.int8_pays", return_value=wanted and HAS_BYTE_PRODUCTS
     )
 
 

@@ -32,6 +32,14 @@ def test_near_duplicates_are_the_planted_ones(tmp_path):
     assert sorted(pairs) == [f"doc-{shard}-0 doc-{shard}-1999" for shard in range(4)]
 
 
+def test_a_faiss_index_finds_neighbours_with_our_centroids_and_codebooks():
+    printed = run(sys.executable, EXAMPLES / "faiss_index.py").stdout  # faiss warns as it loads.
+    exact, one, four, sixteen = map(float, re.findall(r"([\d.]+)%", printed))
+    assert exact > 97
+    assert 30 < one < four < sixteen
+    assert sixteen > 98
+
+
 def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path):
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     printed = example("interrupt_and_resume.py", tmp_path, env=os.environ | {"PATH": path})

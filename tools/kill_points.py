@@ -30,6 +30,7 @@ CHOICES = {
     "n-init": [1, 1, 2],
     "sample": [None, None, 50_000],
     "weights": [None, None, "weights.npy"],
+    "probes": [None, None, 2],
     "spherical": [None, None, None, True],
 }
 
@@ -64,10 +65,13 @@ def main(wanted: int = 200, seed: int = 0) -> None:
             f"--{name}" + f"={value}" * (value is not True) for name, value in settings.items()
         ]
         command("cluster", "rows.txt", *flags, "-o", "whole.h5", "--force")
+        probes = [flag for flag in flags if flag.startswith("--probes")]
         compressed = rng.choice([[], ["--compress"]])
         finish_despite_kills(["convert", "rows.txt", store, *compressed], store, rng, kills)
         finish_despite_kills(["cluster", store, *flags, "-o", run], run, rng, kills)
-        finish_despite_kills(["predict", run, store, "--top", 2, "-o", top], top, rng, kills)
+        finish_despite_kills(
+            ["predict", run, store, "--top", 2, *probes, "-o", top], top, rng, kills
+        )
         whole = streamkm.load("whole.h5")
         assert differences(streamkm.load(run), whole) == [], flags
         assert np.array_equal(streamkm.load(top).top_labels[:, 0], whole.labels), flags

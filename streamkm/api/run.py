@@ -37,6 +37,7 @@ class Run:
         self.attributes = found = RunAttributes.parse(output.attributes)
         self.inertia, self.n_iter, self.converged = found.inertia, found.n_iter, found.converged
         self.settings, self.candidates = found.settings, list(found.candidates)
+        self.exact_share = found.exact_share  # With `probes`: of the labels, on a sample.
 
     @cached_property
     def labels(self) -> Array:
@@ -69,6 +70,16 @@ class Run:
         return self._read("centers")
 
     @cached_property
+    def parents(self) -> Array | None:
+        """(k,) int32: the group of each center, if the run has used `probes`."""
+        return self._read("parents") if self._has("parents") else None
+
+    @cached_property
+    def group_centers(self) -> Array | None:
+        """(about √k, d) float64, if the run has used `probes`."""
+        return self._read("group_centers") if self._has("group_centers") else None
+
+    @cached_property
     def sizes(self) -> Array:
         """(k,) rows in each cluster."""
         return self._read("sizes")
@@ -99,12 +110,14 @@ class Run:
 
     @property
     def model(self) -> Model:
-        return Model(self.centers, self.normalization, self.attributes, self.history, self.path)
+        origin = self.attributes, self.history, self.path
+        return Model(self.centers, self.normalization, *origin, self.group_centers)
 
     def prefetched(self) -> Self:
         """Read now what is small, so that it outlives a file that is replaced or removed."""
         per_row = ("labels", "distances") if self.count <= FEW_ROWS else ()
-        for name in ("centers", "sizes", "history", "normalization", *per_row):
+        small = "centers", "sizes", "history", "normalization", "parents", "group_centers"
+        for name in (*small, *per_row):
             getattr(self, name)
         return self
 
@@ -136,6 +149,7 @@ class Run:
             "inertia": self.inertia,
             "n_iter": self.n_iter,
             "converged": self.converged,
+            **({} if self.exact_share is None else {"exact_share": self.exact_share}),
             "resumed_from": self.resumed_from,
             "candidates": self.candidates,
             "timings": self.timings,

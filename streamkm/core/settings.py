@@ -20,7 +20,20 @@ class MissingValueOptions(OptionGroup):
 
 
 @dataclass(frozen=True)
-class Settings(MissingValueOptions):
+class LabelOptions(MissingValueOptions):
+    """How a row gets its label."""
+
+    probes: int | None = option(
+        None,
+        "For a large k: compare a row only with the centers in its P nearest groups, of about √k.",
+        int,
+        least=1,
+        metavar="P",
+    )
+
+
+@dataclass(frozen=True)
+class Settings(LabelOptions):
     """What a clustering computes."""
 
     heading = "The fit"
@@ -110,7 +123,7 @@ class StoreOptions(OptionGroup):
 
 
 @dataclass(frozen=True)
-class PredictOptions(MissingValueOptions):
+class PredictOptions(LabelOptions):
     """What a prediction computes."""
 
     heading = "The labels"

@@ -1,12 +1,18 @@
 """Assignments of all ranks' rows, which resume where an earlier attempt was stopped."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.data.blocks import BlockReader
-from streamkm.engines.interface import Assigner, ClusterSums
+from streamkm.data.cluster_totals import ClusterTotals
+from streamkm.data.probing import CenterGrouping
+from streamkm.engines.interface import Assigner
 from streamkm.runtime.passes import Totals
 from streamkm.runtime.scratch import ScratchArray
+
+SUMS_AT_ONCE = 1 << 19
 
 
 class Assignments:
@@ -16,49 +22,66 @@ class Assignments:
         self._blocks, self._assigner = blocks, assigner
         self.labels, self.squared = assigner.labels, assigner.squared
         self.centers: Array | None = None  # Of the last assignment.
-        self._kept: ClusterSums | None = None
+        self._kept: ClusterTotals | None = None
 
-    def assign(self, centers: Array, measure: bool, keep: bool) -> ClusterSums:
+    def assign(
+        self, centers: Array, grouping: CenterGrouping | None, measure: bool, keep: bool
+    ) -> ClusterTotals:
         assigner, name = self._assigner, ("assignment", centers, measure, self.centers)
-        assigner.begin(centers, afresh=self.centers is None)
-        self.centers, self._kept = centers, None
-        before = assigner.sums().buffer.copy() if self._blocks.passes.may_save else 0
-
-        def change() -> Totals:
-            return {"sums": assigner.sums().buffer - before}
-
+        self._begin(centers, grouping)
+        change = self._change() if self._blocks.passes.may_save else tuple
         with self._blocks.resumable(name, self._per_row(measure), change) as current:
             assigner.assign(measure, current)
-        for totals in current.inherited():
-            assigner.add(totals["sums"])
-        current.save_result(lambda: {"sums": assigner.sums().buffer})
-        sums = self._reduced(measure)
-        self._kept = sums if keep else None
-        return sums
+        self._add(current.inherited())
+        current.save_result(lambda: _in_pieces(assigner.sums().buffer))
+        totals = ClusterTotals(assigner.sums(), self._blocks.runtime.comm, measure, self._stale)
+        self._kept = totals if keep else None
+        return totals
 
-    def recall(self, centers: Array) -> ClusterSums | None:
+    def recall(self, centers: Array) -> ClusterTotals | None:
         """The assignment to these centers, if it was kept, or saved by an earlier attempt."""
         blocks, kept, self._kept = self._blocks, self._kept, None
         if kept and self.centers is not None and np.array_equal(self.centers, centers):
             return kept
-        if blocks.passes.may_save:  # A later attempt will come here with no labels either.
-            self.centers = None
+        self.centers = None  # A later attempt would come here with no labels, so this one does.
         for measured in (True, False):
             name = ("assignment", centers, measured)
             results = blocks.passes.recall(name, blocks.numbers, self._per_row(measured))
             if results is not None:
-                self._assigner.begin(centers, afresh=True)
-                for totals in results:
-                    self._assigner.add(totals["sums"])
-                self.centers = centers
-                return self._reduced(measured)
+                self._begin(centers, None)
+                self._add(results)
+                sums = self._assigner.sums()
+                return ClusterTotals(sums, blocks.runtime.comm, measured, self._stale)
         return None
+
+    def _begin(self, centers: Array, grouping: CenterGrouping | None) -> None:
+        if afresh := self.centers is None or len(self.centers) != len(centers):
+            self._stale = np.ones(len(centers), bool)
+        self._assigner.begin(centers, grouping.probing(centers) if grouping else None, afresh)
+        self.centers, self._kept = centers, None
+
+    def _change(self) -> Callable[[], Totals]:
+        """What gives the sums' change since now."""
+        sums, scratch = self._assigner.sums().buffer, self._blocks.runtime.scratch
+        before = scratch.zeros(len(sums), np.int64, seldom_used=True)
+        for start in range(0, len(sums), SUMS_AT_ONCE):
+            if (piece := sums[start : start + SUMS_AT_ONCE]).any():
+                before[start : start + SUMS_AT_ONCE] = piece
+
+        def change() -> Totals:
+            pairs = zip(_in_pieces(self._assigner.sums().buffer), _in_pieces(before), strict=True)
+            return (now - then for now, then in pairs)
+
+        return change
+
+    def _add(self, records: Iterable[Totals]) -> None:
+        for pieces in records:
+            for number, piece in enumerate(pieces):
+                self._assigner.add(number * SUMS_AT_ONCE, piece)
 
     def _per_row(self, measured: bool) -> list[ScratchArray]:
         return [self.labels, self.squared][: 1 + measured]
 
-    def _reduced(self, measured: bool) -> ClusterSums:
-        sums = self._assigner.sums()
-        self._blocks.runtime.comm.allreduce(sums.buffer)
-        sums.is_measured = measured
-        return sums
+
+def _in_pieces(values: Array | ScratchArray) -> Totals:
+    return (values[start : start + SUMS_AT_ONCE] for start in range(0, len(values), SUMS_AT_ONCE))

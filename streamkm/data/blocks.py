@@ -99,7 +99,7 @@ class BlockReader:
         self,
         name: Sequence[Any],
         per_row: Sequence[ScratchArray] = (),
-        totals: Callable[[], Totals] = dict,
+        totals: Callable[[], Totals] = tuple,
     ) -> AbstractContextManager[Pass]:
         """See `Passes.resumable`."""
         return self.passes.resumable(name, self.numbers, per_row, totals)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +13,10 @@ from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization, quantum_of
 from streamkm.data.assignments import Assignments
 from streamkm.data.blocks import BlockReader
+from streamkm.data.cluster_totals import ClusterTotals
+from streamkm.data.probing import CenterGrouping
 from streamkm.data.top_rows import TopDistinctRows, merge_largest, own_largest
-from streamkm.engines.interface import Block, ClusterSums, Engine, EngineFactory
+from streamkm.engines.interface import Block, Engine, EngineFactory
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Dataset:
         self.width, self.incomplete, self.weighted = blocks.width, incomplete, weights is not None
         self._runtime, self._comm = blocks.runtime, blocks.runtime.comm
         self.count, self.first = sum(self._comm.allgather(blocks.count)), blocks.numbers.start
+        self.grouping: CenterGrouping | None = None
 
         quantum, limit = config.magnitudes
         if self.weighted:
@@ -63,7 +65,10 @@ class Dataset:
 
     @cached_property
     def _assignments(self) -> Assignments:
-        return Assignments(self.blocks, self.engine.assigner(self.weights, self._fixed_point))
+        probes = bool(self.grouping and self.grouping.leaves_out_any)
+        return Assignments(
+            self.blocks, self.engine.assigner(self.weights, self._fixed_point, probes)
+        )
 
     @property
     def labels(self) -> ScratchArray:
@@ -87,11 +92,21 @@ class Dataset:
         """Count work that was not done by `map`."""
         self._runtime.progress.advance(int(passes * self.blocks.count))
 
-    def assign(self, centers: Array, measure: bool, keep: bool = False) -> ClusterSums:
-        """With `keep`, the caller leaves the result unchanged, for `recall`."""
-        return self._assignments.assign(centers, measure, keep)
+    def probe(self, probes: int, group_centers: Array) -> None:
+        """From now on, a row meets only the centers of so many of these groups."""
+        if not self.grouping or self.grouping.group_centers is not group_centers:
+            self.grouping = CenterGrouping(probes, group_centers, self._runtime)
+            self.forget_assignment()
 
-    def recall(self, centers: Array) -> ClusterSums | None:
+    def forget_assignment(self) -> None:
+        """Free its sums, labels and bounds."""
+        vars(self).pop("_assignments", None)
+
+    def assign(self, centers: Array, measure: bool, keep: bool = False) -> ClusterTotals:
+        """With `keep`, the caller leaves the result unchanged, for `recall`."""
+        return self._assignments.assign(centers, self.grouping, measure, keep)
+
+    def recall(self, centers: Array) -> ClusterTotals | None:
         """What `assign` would give, but for the gain, if that is known without a pass."""
         return self._assignments.recall(centers)
 
@@ -156,13 +171,11 @@ class Dataset:
         def offer(block: Block) -> None:
             best.offer(self.first + block.rows.start, block.stored, score(block.rows))
 
-        name, parts = ("distinct", self._assignments.centers), ("indices", "scores", "hashes")
-        with self.blocks.resumable(
-            name, (), lambda: dict(zip(parts, best.entries, strict=True))
-        ) as current:
+        name = ("distinct", self._assignments.centers)
+        with self.blocks.resumable(name, totals=lambda: best.entries) as current:
             self.blocks.map(offer, resumable=current)
-        for totals in current.inherited():
-            best.merge(itemgetter(*parts)(totals))
+        for indices, scores, hashes in current.inherited():
+            best.merge((indices, scores, hashes))
         for entries in self._comm.allgather(best.entries):
             best.merge(entries)
         return best.entries[0]

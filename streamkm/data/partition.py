@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkm.core.arrays import Array, aligned
+from streamkm.core.byte_sizes import MIB
+from streamkm.core.distance import to_unit_length
 from streamkm.data.coded_sample import CodedSample
 from streamkm.kernels.search.arrays import (
     CENTER_STATS,
     CHANGES,
-    COUNT,
     EXTRA_COLUMNS,
     LANES,
     MASS,
@@ -24,9 +25,11 @@ from streamkm.kernels.search.arrays import (
 from streamkm.kernels.search.moves import add_rows
 from streamkm.kernels.search.neighbours import list_new_clusters
 from streamkm.kernels.search.sweep import MOVE, PROPOSE, UPDATE, run_steps, summarize
-from streamkm.kernels.search.tasks import COUNTERS
+from streamkm.kernels.threads import COUNTERS
 
 CENTERS_AT_ONCE = 128
+SUMS_AT_ONCE = 1 << 19  # In one reduction.
+WORTH_A_COPY = 16 * MIB  # Larger sums are added up again if they are needed, which is seldom.
 WORTH_A_THREAD = 2e6  # Products, or about 50 µs. Less is done before a thread has woken.
 
 
@@ -44,9 +47,11 @@ class Partition:
         self._comm, self._pool, form = sample.runtime.comm, sample.runtime.pool, sample.form
         words = form.pitch + 1 if form.is_int8 else form.width
         own_sums = aligned((2, capacity, form.width + EXTRA_COLUMNS), np.float64)
+        at_once = min(SUMS_AT_ONCE // own_sums.shape[2] + 1, capacity)
         self._clusters = clusters = Clusters(
             own_sums=own_sums,
-            sums=own_sums if self._comm.size == 1 else np.zeros_like(own_sums),
+            sums=own_sums if self._comm.size == 1 else np.zeros_like(own_sums[:, :at_once]),
+            sizes=np.zeros(capacity),
             seen=np.zeros((2, capacity)),
             codes=aligned((3 * capacity + 8, words), np.int32),
             stats=np.zeros((3 * capacity, CENTER_STATS), np.float32),
@@ -70,19 +75,28 @@ class Partition:
         ]
         self.gains, self.explained = clusters.gains, clusters.explained
         self.neighbours = clusters.neighbours[0]
-        self.sizes = clusters.sums[:, :, form.width + COUNT]  # Of the clusters; of second halves.
-        self._sizes, self._changes = self.sizes[0], clusters.sums[0, :, form.width + CHANGES]
-        self._last = Sweep(0, batches, self.live(), self.live(), True)
+        self.sizes, self._all = clusters.sizes, np.arange(capacity, dtype=np.int32)
+        self._last = Sweep(0, batches, self.live(), self.live(), self._all, True)
         self._counters = aligned((COUNTERS,), np.int64)
 
     def live(self) -> Array:
-        return self._sizes.nonzero()[0].astype(np.int32)
+        return self.sizes.nonzero()[0].astype(np.int32)
 
-    def centers(self) -> Array:
-        """The means of the clusters that have rows, among the normalized rows."""
-        sums, sample = self._clusters.sums[0, self.live()], self.sample
-        means = sums[:, : sample.rows.width] / sums[:, sample.form.width + MASS, None]
-        return means / sample.unit + sample.origin
+    def centers(self, k: int) -> Array:
+        """The means of the clusters that have rows, among the normalized rows, repeated up to k."""
+        sample, clusters = self.sample, np.resize(self.live(), k)
+        centers, step = (
+            aligned((k, sample.rows.width), np.float64),
+            SUMS_AT_ONCE // sample.form.width + 1,
+        )
+        for first in range(0, k, step):
+            self._comm.allreduce(sums := self._clusters.own_sums[0, clusters[first : first + step]])
+            means = sums[:, : sample.rows.width] / sums[:, sample.form.width + MASS, None]
+            means = means / sample.unit + sample.origin
+            centers[first : first + step] = (
+                to_unit_length(means) if sample.form.spherical else means
+            )
+        return centers
 
     def loss(self) -> float:
         """Of the whole sample, in the units of its rows and weights, to about four digits."""
@@ -91,8 +105,9 @@ class Partition:
         return max(coded, 0) * sample.mean_weight / sample.unit**2
 
     def snapshot(self) -> Snapshot:
-        arrays = self.sample.labels, self.neighbours, self._clusters.own_sums
-        return Snapshot(*(array.copy() for array in arrays))
+        sums = self._clusters.own_sums
+        kept = sums.copy() if sums.nbytes <= WORTH_A_COPY else None
+        return Snapshot(self.sample.labels.copy(), self.neighbours.copy(), kept)
 
     def start(self) -> None:
         """With one cluster of all the rows that take part."""
@@ -113,10 +128,16 @@ class Partition:
 
     def sweep(self, salt: int, updates_halves: bool) -> int:
         """Offer a move to each row that takes part. Returns how many changed their cluster."""
-        sample, changes, end = self.sample, np.add.reduce(self._changes), 3 * self._batches + 1
+        sample, changes, end = (
+            self.sample,
+            np.add.reduce(self._clusters.seen[0]),
+            3 * self._batches + 1,
+        )
         live = self.live()
         own, listed = self._comm.share(len(live)), min(len(live), self.neighbours.shape[1])
-        self._last = Sweep(salt, self._batches, live, live[own.start : own.stop], updates_halves)
+        self._last = Sweep(
+            salt, self._batches, live, live[own.start : own.stop], self._all, updates_halves
+        )
         work = sample.share * len(sample.labels) * (sample.form.pitch + 16) * (listed + 16)
         if sample.is_whole:
             self._run(sample.parts(), 0, end + 1, work)
@@ -124,13 +145,11 @@ class Partition:
             self._run(sample.parts(), 0, 0, work=0)
             for first in range(0, end - 1, 3):
                 self._run(sample.parts(), first + PROPOSE, first + MOVE, work)
-                with_halves = updates_halves and first + UPDATE == end - 1
-                self._share_sums(slice(live[-1] + 1), sides=1 + with_halves)
-                self._run([sample.no_rows], first + UPDATE, first + UPDATE, work)
+                self._update_changed(first + UPDATE, work)
             self._comm.allreduce(self._clusters.votes[: live[-1] + 1])
             self._run([sample.no_rows], end, end + 1, work)
             self.neighbours[live] = sample.rows.all_parts(self.neighbours[self._last.renewed])
-        return int(np.add.reduce(self._changes) - changes) // 2
+        return int(np.add.reduce(self._clusters.seen[0]) - changes) // 2
 
     def summary(self, unit: float) -> tuple[Array, Array]:
         """From the last sweep: the cost of dropping each cluster, and a seed for each half."""
@@ -144,12 +163,14 @@ class Partition:
     def split(self, parents: Array, seeds: Array) -> None:
         """Make each parent's second half a cluster. Both start their own halves from `seeds`."""
         live, own_sums = self.live(), self._clusters.own_sums
-        children = (self._sizes == 0).nonzero()[0][: len(parents)]
+        children = (self.sizes == 0).nonzero()[0][: len(parents)]
         renamed, twins = (np.arange(n * self.capacity, dtype=np.int32) for n in (2, 1))
         renamed[2 * parents + 1], twins[parents] = 2 * children, children
         self.sample.labels[:] = renamed.take(self.sample.labels)
-        own_sums[0, children] = own_sums[1, parents]
-        own_sums[0, parents] -= own_sums[1, parents]
+        for first in range(0, len(parents), step := SUMS_AT_ONCE // own_sums.shape[2] + 1):
+            part = parents[first : first + step]
+            own_sums[0, children[first : first + step]] = own_sums[1, part]
+            own_sums[0, part] -= own_sums[1, part]
         own_sums[1, parents] = 0
         both = np.concatenate([parents, children])
         self._seed(both, np.concatenate([seeds[2 * parents], seeds[2 * parents + 1]]))
@@ -168,7 +189,7 @@ class Partition:
         changed = np.concatenate([self._clusters.dropped.nonzero()[0], clusters])
         self._clusters.dropped[:] = False
         self._clusters.dropped[clusters] = True
-        self._update(changed, sums_changed=False)
+        self._update(changed)
 
     def _seed(self, clusters: Array, seeds: Array) -> None:
         """Put one row into each cluster's second half, unless it has left the cluster."""
@@ -180,18 +201,28 @@ class Partition:
             add_rows(part, self.sample.form, rows, self._clusters.own_sums[1])
         self._update(clusters)
 
-    def _update(self, clusters: Array | slice, sums_changed: bool = True) -> None:
-        if sums_changed:
-            self._share_sums(clusters, sides=2)
+    def _update(self, clusters: Array | slice) -> None:
         self._clusters.seen[:, clusters] = np.nan
-        self._last, step = self._last._replace(updates_halves=True), 3 * self._batches
-        self._run([self.sample.no_rows], step, step, work=32 * self._clusters.codes.size)
+        self._last = self._last._replace(updates_halves=True)
+        self._update_changed(3 * self._batches, work=32 * self._clusters.codes.size)
 
-    def _share_sums(self, clusters: Array | slice, sides: int) -> None:
-        for side in range(sides if self._comm.size > 1 else 0):
-            sums, own = self._clusters.sums[side], self._clusters.own_sums[side, clusters]
-            self._comm.allreduce(own, into=(total := sums[clusters]))
-            sums[clusters] = total  # Costs nothing if it is a view.
+    def _update_changed(self, step: int, work: float) -> None:
+        """Between ranks, only the sums that have changed are added up, a few at a time."""
+        if self._comm.size == 1:
+            self._run([self.sample.no_rows], step, step, work)
+            return
+        own_sums, sums, seen = self._clusters.own_sums, self._clusters.sums, self._clusters.seen
+        sides = 1 + (self._last.updates_halves and step == 3 * self._batches)
+        changes = own_sums[:sides, :, self.sample.form.width + CHANGES].cumsum(axis=0)
+        self._comm.allreduce(changes)
+        changed = self._all[(changes != seen[:sides]).any(axis=0)]
+        for first in range(0, len(changed), sums.shape[1]):
+            part = changed[first : first + sums.shape[1]]
+            for side in range(sides):
+                np.take(own_sums[side], part, 0, total := sums[side, : len(part)], "clip")
+                self._comm.allreduce(total)
+            self._last = self._last._replace(updated=part)
+            self._run([self.sample.no_rows], step, step, work)
 
     def _run(self, parts: Iterable[SampleRows], first: int, last: int, work: float) -> None:
         buffers = self._buffers[: int(work // WORTH_A_THREAD) or 1]

@@ -65,17 +65,18 @@ class StatisticsCollector:
             if found is not whole:
                 whole.accumulators += found.accumulators
                 whole.add(*self._threads.pop(thread).figures)
-        return {"moments": whole.accumulators, "figures": np.array(whole.figures, float)}
+        return whole.accumulators, np.array(whole.figures, float)
 
     def add_totals(self, totals: Totals) -> None:
-        self._own().accumulators += totals["moments"]
-        self._own().add(*totals["figures"].tolist())
+        accumulators, figures = totals
+        self._own().accumulators += accumulators
+        self._own().add(*figures.tolist())
 
     def finish(self, comm: Comm) -> DataStatistics:
-        own = self.totals()
-        whole = _PartialStatistics(own["moments"])
+        accumulators, own = self.totals()
+        whole = _PartialStatistics(accumulators)
         comm.allreduce(whole.accumulators)
-        for figures in comm.allgather(own["figures"].tolist()):
+        for figures in comm.allgather(own.tolist()):
             whole.add(*figures)
         mean = deviation = None
         complete = self._count - whole.incomplete

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array, round_up
 from streamkm.core.distance import padded
-from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint, rounded_value
+from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.passes import UNSAVED, Pass
@@ -49,18 +49,18 @@ class ClusterSums:
         width: int,
         fixed_point: FixedPoint,
         weighted: bool,
-        buffer: Array | None = None,
+        allocate: Callable[[int], Array] = lambda size: np.zeros(size, np.int64),
     ) -> None:
-        self.fixed_point, self.weighted = fixed_point, weighted
-        self.is_measured = False  # Whether the assignment took each row's distance.
+        self.width, self.fixed_point, self.weighted = width, fixed_point, weighted
         shape = (k, len(fixed_point.exponents), round_up(width, 8) + weighted)
-        ends = (2 * ACCUMULATOR_SIZE, 2 * ACCUMULATOR_SIZE + k)
-        size = ends[1] + k * shape[1] * shape[2]
-        self.buffer = np.zeros(size, np.int64) if buffer is None else buffer
+        ends = (2 * ACCUMULATOR_SIZE, 2 * ACCUMULATOR_SIZE + k, 2 * ACCUMULATOR_SIZE + 2 * k)
+        self.buffer = allocate(ends[2] + k * shape[1] * shape[2])
+        # These count for one assignment: the loss, the gain, and the rows that came or went.
         self.accumulators = self.buffer[: ends[0]].reshape(2, ACCUMULATOR_SIZE)
-        self.counts = self.buffer[ends[0] : ends[1]]
+        self.moves, self.of_last_pass = self.buffer[ends[0] : ends[1]], self.buffer[: ends[1]]
+        self.counts = self.buffer[ends[1] : ends[2]]
         # Each cluster's weighted rows, padded; then their weights, if they have any.
-        self.limbs = self.buffer[ends[1] :].reshape(shape)
+        self.limbs = self.buffer[ends[2] :].reshape(shape)
 
     def add(self, labels: Array, rows: Array, weights: Array | float, sign: int = 1) -> None:
         """Add rows to their clusters' sums, or with `sign` −1 take them out."""
@@ -70,16 +70,15 @@ class ClusterSums:
             terms = np.hstack([terms, column])
         np.add.at(self.limbs, labels, sign * self.fixed_point.split(terms))
         np.add.at(self.counts, labels, sign)
+        np.add.at(self.moves, labels, 1)
 
-    @property
-    def loss(self) -> float:
-        """The weighted sum of squared distances, if the assignment measured them."""
-        return rounded_value(self.accumulators[0])
 
-    @property
-    def gain(self) -> float:
-        """How much lower the loss is than if each row had kept its label."""
-        return rounded_value(self.accumulators[1])
+class Probing(NamedTuple):
+    """A row meets only the centers of its nearest few groups. Ties go to the lower index."""
+
+    probes: int
+    group_centers: Array  # Each of these groups has a center.
+    parents: Array  # (k,) the group of each center.
 
 
 # From a block, and optionally a squared distance for each row that centers must be below, to
@@ -98,7 +97,7 @@ class Engine(ABC):
         self.rows, self.normalization = rows, normalization
 
     @abstractmethod
-    def top_k(self, centers: Array, m: int) -> TopK:
+    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
         """What finds the m nearest centers, for use in `rows.map`."""
 
     @abstractmethod
@@ -109,7 +108,9 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def assigner(self, weights: ScratchArray | None, fixed_point: FixedPoint) -> "Assigner":
+    def assigner(
+        self, weights: ScratchArray | None, fixed_point: FixedPoint, probes: bool
+    ) -> "Assigner":
         """What assigns these rows again and again, as Lloyd's iterations do."""
 
 
@@ -125,35 +126,36 @@ class Assigner(ABC):
         self.labels = rows.runtime.scratch.zeros(rows.count, np.int32)
         self.squared = rows.runtime.scratch.zeros(rows.count, np.float64)
 
-    def new_sums(self, k: int, buffer: Array | None = None) -> ClusterSums:
-        return ClusterSums(k, self.rows.width, self.fixed_point, self.weights is not None, buffer)
+    def new_sums(self, k: int, allocate: Callable[[int], Array] | None = None) -> ClusterSums:
+        allocate = allocate or (lambda size: self.rows.runtime.scratch.zeros(size, np.int64)[:])
+        return ClusterSums(k, self.rows.width, self.fixed_point, self.weights is not None, allocate)
 
-    def begin(self, centers: Array, afresh: bool) -> None:
-        """Set the loss and the gain to zero. `afresh`, or for another k, forget the labels."""
-        if afresh or len(centers) != len(self.centers):
+    def begin(self, centers: Array, probing: Probing | None, afresh: bool) -> None:
+        """Clear the figures of the last pass. `afresh`, forget the labels and sums too."""
+        if afresh:
             self.rows.runtime.pool.map(lambda rows: self.labels[rows].fill(-1), self.rows.slices)
             self.start_over(len(centers))
-        self.centers = centers
-        self.clear_accumulators()
+        self.centers, self.probing = centers, probing
+        self.clear_last_pass()
 
     @abstractmethod
     def start_over(self, k: int) -> None:
         """With empty sums."""
 
-    @abstractmethod
-    def clear_accumulators(self) -> None: ...
+    def clear_last_pass(self) -> None:
+        self.sums().of_last_pass[:] = 0
 
     @abstractmethod
     def assign(self, measure: bool, resumable: Pass) -> None:
         """Label the pending rows. The caller may have set the other `labels`."""
 
-    @abstractmethod
-    def add(self, buffer: Array) -> None:
-        """To the sums: those that go with labels which the caller has set."""
+    def add(self, start: int, values: Array) -> None:
+        """To a part of the sums' buffer: what goes with labels that the caller has set."""
+        self.sums().buffer[start : start + len(values)] += values
 
     @abstractmethod
     def sums(self) -> ClusterSums:
-        """This rank's, while no block is in hand. A copy, which lasts until the next call."""
+        """This rank's, while no block is in hand. Only for reading."""
 
 
 EngineFactory: TypeAlias = Callable[[RowSource, Normalization, Array], Engine]

@@ -8,16 +8,19 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.distance import add_columns, lengths, squared_distances
 from streamkm.core.exact_sums import FixedPoint, accumulator_of
-from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, TopK
+from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, Probing, TopK
 from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 
 class ReferenceEngine(Engine):
-    def top_k(self, centers: Array, m: int) -> TopK:
+    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
         def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
             rows = self.normalization.apply(block.stored)
-            table = np.stack([squared_distances(rows, center) for center in centers], axis=1)
+            table = _distance_table(rows, centers)
+            if probing:
+                groups = np.argsort(_distance_table(rows, probing.group_centers), kind="stable")
+                table[np.argsort(groups)[:, probing.parents] >= probing.probes] = np.inf
             labels = np.argsort(table, axis=1, kind="stable")[:, :m].astype(np.int32)
             squared = np.take_along_axis(table, labels, axis=1)
             found = squared < (np.inf if limits is None else limits[:, None])
@@ -36,8 +39,14 @@ class ReferenceEngine(Engine):
             passed_over = (lengths(rows) == 0) | (normalized == center).all(axis=1)
             scores += np.where(passed_over, np.inf, cosines)
 
-    def assigner(self, weights: ScratchArray | None, fixed_point: FixedPoint) -> Assigner:
+    def assigner(
+        self, weights: ScratchArray | None, fixed_point: FixedPoint, probes: bool
+    ) -> Assigner:
         return ReferenceAssigner(self, weights, fixed_point)
+
+
+def _distance_table(rows: Array, centers: Array) -> Array:
+    return np.stack([squared_distances(rows, center) for center in centers], axis=1)
 
 
 class ReferenceAssigner(Assigner):
@@ -50,17 +59,11 @@ class ReferenceAssigner(Assigner):
     def start_over(self, k: int) -> None:
         self._sums = self.new_sums(k)
 
-    def clear_accumulators(self) -> None:
-        self._sums.accumulators[:] = 0
-
-    def add(self, buffer: Array) -> None:
-        self._sums.buffer += buffer
-
     def sums(self) -> ClusterSums:
-        return self.new_sums(len(self.centers), self._sums.buffer.copy())
+        return self._sums
 
     def assign(self, measure: bool, resumable: Pass) -> None:
-        nearest, adding = self._engine.top_k(self.centers, 1), threading.Lock()
+        nearest, adding = self._engine.top_k(self.centers, 1, self.probing), threading.Lock()
 
         def assign_block(block: Block) -> None:
             before = self.labels[block.rows].copy()

@@ -9,12 +9,13 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.exact_sums import new_accumulator, rounded_value
 from streamkm.core.settings import PredictOptions
-from streamkm.data.blocks import TYPICAL_ROWS, BlockReader
+from streamkm.data.blocks import BlockReader
 from streamkm.data.dataset import Dataset
 from streamkm.data.statistics import check_magnitude, incomplete_row
 from streamkm.engines.interface import Block, EngineFactory
 from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
+from streamkm.jobs.probes import probing_for
 from streamkm.kernels.cpu.accumulate import add_all_exactly
 from streamkm.output.target import ArrayWriter, copy_ids
 from streamkm.runtime.passes import Totals
@@ -73,6 +74,7 @@ class Labeller:
             _arrays(table, self._predict_options.top), self._inspect, table.owned
         )
         own = job.share_of(table, writer.pending())
+        self._probing = probing_for(job, self._model, self._predict_options.probes)
         job.runtime.progress.begin("labelling", sum(map(len, own)))
         name = ("labelling", self._model.centers)
         with (
@@ -81,9 +83,9 @@ class Labeller:
         ):
             for rows in own:
                 self._label(job, table, rows, writer)
-        for totals in inspection.inherited():
-            self.sizes += totals["sizes"]
-            self._accumulator += totals["loss"]
+        for sizes, accumulator in inspection.inherited():
+            self.sizes += sizes
+            self._accumulator += accumulator
         job.runtime.comm.allreduce(self.sizes)
         job.runtime.comm.allreduce(self._accumulator)
         return writer
@@ -91,17 +93,15 @@ class Labeller:
     def _label(self, job: Job, table: Table, rows: range, writer: ArrayWriter) -> None:
         centers, top = self._model.centers, self._predict_options.top
         blocks = BlockReader(table, rows, job.runtime, len(centers), top=top, revisited=False)
-        typical_rows = centers[:: -(-len(centers) // TYPICAL_ROWS)]
-        nearest = self._make_engine(blocks, self._model.normalization, typical_rows).top_k(
-            centers, top
-        )
+        engine = self._make_engine(blocks, self._model.normalization, self._model.typical_rows)
+        nearest = engine.top_k(centers, top, self._probing)
 
         def label(block: Block) -> None:
             start = rows.start + block.rows.start
             check_magnitude(block.stored, table)
             labels, squared = nearest(block, None)
-            if self._predict_options.missing == "error" and labels.min() < 0:
-                raise incomplete_row(table, start + int(labels.min(axis=1).argmin()))
+            if self._predict_options.missing == "error" and labels[:, 0].min() < 0:
+                raise incomplete_row(table, start + int(labels[:, 0].argmin()))
             distances = np.sqrt(squared)
             writer.put("labels", start, labels[:, 0])
             writer.put("distances", start, distances[:, 0])
@@ -115,7 +115,7 @@ class Labeller:
         blocks.map(label)
 
     def _totals(self) -> Totals:
-        return {"sizes": self.sizes, "loss": self._accumulator}
+        return self.sizes, self._accumulator
 
     def _inspect(self, name: str, start: int, values: Array) -> None:
         """From what is stored, since that is all that an earlier attempt leaves."""

@@ -1,5 +1,7 @@
 """What each job cannot do without, as stated to the memory plan before any row is read."""
 
+import math
+
 from streamkm.core.byte_sizes import KIB, MIB
 from streamkm.core.messages import counted
 from streamkm.runtime import memory_plan
@@ -8,16 +10,25 @@ from streamkm.storage.container.array_spec import chunk_rows_for
 from streamkm.storage.table import Table
 
 CHUNKS_PER_THREAD = 2  # On each thread: the parts of a chunk, and the whole.
+ROWS_A_GROUP = 32
 
 
 def require_for_labels(
-    runtime: Runtime, table: Table, k: int, top: int = 1, init_bytes: int = 0
+    runtime: Runtime,
+    table: Table,
+    k: int,
+    top: int = 1,
+    init_bytes: int = 0,
+    probes: int | None = None,
 ) -> None:
     """`init_bytes` is the working space of the initializer."""
     count, width = table.shape
+    if probes:  # A block's rows share the reading of each group's centers.
+        runtime.memory.enlarge_blocks(ROWS_A_GROUP * math.isqrt(k) * (table.row_bytes + 64))
     length = min(runtime.memory.block_rows(table.row_bytes, top), count)
     # A thread works on one block, and another is read ahead for it.
     block = length * (2 * table.row_bytes + memory_plan.PER_BLOCK_ROW * top)
+    block += length * (2 * width + 16 * min(probes, math.isqrt(k) + 1)) if probes else 0
     kernels = min(width * 256, 4 * MIB) + width * memory_plan.PER_COLUMN
     chunks = _chunks(count, memory_plan.PER_LABEL * top + table.id_width)
     held = memory_plan.for_centers(k, width) | _lists(runtime, table, length)

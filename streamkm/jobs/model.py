@@ -11,6 +11,8 @@ from streamkm.core.normalization import Normalization
 from streamkm.output.job_fingerprint import digest
 from streamkm.storage.container.schema import RunAttributes
 
+TYPICAL_ROWS = 64
+
 
 @dataclass(frozen=True)
 class Model:
@@ -19,12 +21,17 @@ class Model:
     attributes: RunAttributes = field(default_factory=RunAttributes)  # Of the run it comes from.
     history: Array = field(default_factory=lambda: np.empty(0))
     path: Path | None = None
+    group_centers: Array | None = None
+
+    @property
+    def typical_rows(self) -> Array:
+        return self.centers[:: -(-len(self.centers) // TYPICAL_ROWS)]
 
     def arrays(self) -> dict[str, Array]:
-        """As a run stores them."""
         mean, scale = self.normalization.mean, self.normalization.scale
         standard = {} if mean is None or scale is None else {"mean": mean, "scale": scale}
-        return {"centers": self.centers, **standard}
+        groups = {} if self.group_centers is None else {"group_centers": self.group_centers}
+        return {"centers": self.centers, **standard, **groups}
 
     def identity(self) -> dict[str, Any]:
         scaling = {"kind": RunAttributes.kind, "unit_length": self.normalization.unit_length}

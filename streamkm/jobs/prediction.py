@@ -1,6 +1,6 @@
 """The job that labels an input with a model, in one pass."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,8 @@ from streamkm.jobs.job import AnyPath, start_job
 from streamkm.jobs.label_writing import Labeller
 from streamkm.jobs.memory_needs import require_for_labels
 from streamkm.jobs.model import Model
+from streamkm.jobs.probes import advise_probes, exact_share, model_arrays
+from streamkm.kmeans.init.auto.groups import find_groups
 from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint
 from streamkm.output.target import OutputArrays
 from streamkm.runtime.progress import Progress
@@ -28,9 +30,13 @@ def label_rows(
     comm: Any = None,
     local: bool = False,
     progress: Progress | None = None,
+    measures: bool = False,
     **options: Any,
 ) -> tuple[OutputArrays, range | None]:
-    """The output; and with `local`, which rows are this rank's."""
+    """The output; and with `local`, which rows are this rank's.
+
+    `measures` asks for the share of exact labels, if there are probes.
+    """
     groups = sort_options(
         options, PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions
     )
@@ -46,7 +52,9 @@ def label_rows(
             raise StreamkmError(
                 f"--top is {predict_options.top}, and the run has only {k} centers."
             )
-        require_for_labels(job.runtime, table, k, predict_options.top)
+        require_for_labels(
+            job.runtime, table, k, predict_options.top, probes=(probes := predict_options.probes)
+        )
 
         @cache
         def fingerprint() -> JobFingerprint:
@@ -56,6 +64,9 @@ def label_rows(
         if done := job.begin(fingerprint):
             job.runtime.progress.say(f"{output} is already complete.")
             return done, table.owned
+        advise_probes(job, table, k, probes, device_options)
+        if probes and model.group_centers is None:
+            model = replace(model, group_centers=find_groups(model.centers, job.runtime))
         labeller, fitted = Labeller(model, make_engine, predict_options), model.attributes
         writer = labeller.write(job, table)
         attributes = RunAttributes(
@@ -67,7 +78,9 @@ def label_rows(
             settings=fitted.settings,
             candidates=fitted.candidates,
             predicted=True,
+            probes=probes,
+            exact_share=exact_share(job, table, model, probes, make_engine) if measures else None,
         )
-        arrays = model.arrays() | {"sizes": labeller.sizes, "history": model.history}
+        arrays = model_arrays(job, model) | {"sizes": labeller.sizes, "history": model.history}
         writer.finish(arrays, attributes.to_json())
         return job.target.commit(), table.owned

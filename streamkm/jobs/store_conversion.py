@@ -70,9 +70,9 @@ class StoreConverter:
             job.writing_rows(writer, inspection) as timer,
         ):
             runtime.pool.map(copy, segments)
-        for totals in inspection.inherited():
+        for *totals, missing in inspection.inherited():
             self._collector.add_totals(totals)
-            self._missing.append(int(totals["missing"]))
+            self._missing.append(int(missing))
         attributes = StoreAttributes(
             **provenance,
             survey=asdict(self._collector.finish(runtime.comm)),
@@ -81,7 +81,7 @@ class StoreConverter:
         writer.finish({}, attributes.to_json())
 
     def _totals(self) -> Totals:
-        return {**self._collector.totals(), "missing": np.array(sum(self._missing))}
+        return *self._collector.totals(), np.array(sum(self._missing))
 
     def _segments(self, rows: range) -> list[range]:
         """Where the input allows, these are the store's chunks, which then need no assembling."""

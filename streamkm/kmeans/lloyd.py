@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streamkm.core.arrays import Array
+from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.dataset import Dataset
-from streamkm.engines.interface import ClusterSums
 from streamkm.kmeans.state import LloydResult, LloydState
-from streamkm.kmeans.update import CenterUpdate, has_empty, update
+from streamkm.kmeans.update import CenterUpdate, update
 
 CANCELLED = 1e-6  # Below this share of the last summed loss, an updated one has lost its digits.
 LARGE_DECREASE = 0.1  # A run does not stop just before an update that cuts the loss by this share.
@@ -29,19 +29,19 @@ def iterate(
     data: Dataset, state: LloydState, criteria: StopCriteria
 ) -> Iterator[LloydState | LloydResult]:
     """The state after each assignment, and last the outcome."""
-    sums = data.recall(state.centers) or data.assign(state.centers, measure=True)
+    totals = data.recall(state.centers) or data.assign(state.centers, measure=True)
     if not state.history:
-        sums = _measured(data, state.centers, sums)
-        state = replace(state, history=(sums.loss,), last_summed_loss=sums.loss)
+        totals = _measured(data, state.centers, totals)
+        state = replace(state, history=(totals.loss,), last_summed_loss=totals.loss)
     while True:
         yield state
-        if has_empty(sums):
-            sums = _measured(data, state.centers, sums)
-        sizes, last = sums.counts.copy(), state.history[-1]
-        step = update(data, state.centers, sums)
+        if totals.is_empty.any():
+            totals = _measured(data, state.centers, totals)
+        sizes, last = totals.counts, state.history[-1]
+        step = update(data, state.centers, totals)
         converged = _has_converged(state, step, criteria)
         if converged or state.iteration >= criteria.max_iter:
-            inertia = _measured(data, state.centers, sums).loss
+            inertia = _measured(data, state.centers, totals).loss
             yield LloydResult(state, sizes, inertia, converged)
             return
 
@@ -52,12 +52,12 @@ def iterate(
             or 1.5 * step.loss_decrease <= criteria.tol * last
         )
         may_end |= step.loss_decrease < 20 * criteria.negligible * last
-        sums = data.assign(step.centers, measure=may_end or step.relocated)
-        loss_decrease = step.loss_decrease + sums.gain
+        totals = data.assign(step.centers, measure=may_end or step.relocated)
+        loss_decrease = step.loss_decrease + totals.gain
         loss, last_summed_loss = last - loss_decrease, state.last_summed_loss
         if loss <= CANCELLED * last_summed_loss:
-            sums = _measured(data, step.centers, sums)
-            loss = last_summed_loss = sums.loss
+            totals = _measured(data, step.centers, totals)
+            loss = last_summed_loss = totals.loss
         state = LloydState(step.centers, (*state.history, loss), loss_decrease, last_summed_loss)
 
 
@@ -68,8 +68,8 @@ def run_to_convergence(data: Dataset, centers: Array, criteria: StopCriteria) ->
     )
 
 
-def _measured(data: Dataset, centers: Array, sums: ClusterSums) -> ClusterSums:
-    return sums if sums.is_measured else data.assign(centers, measure=True)
+def _measured(data: Dataset, centers: Array, totals: ClusterTotals) -> ClusterTotals:
+    return totals if totals.is_measured else data.assign(centers, measure=True)
 
 
 def _has_converged(state: LloydState, step: CenterUpdate, criteria: StopCriteria) -> bool:

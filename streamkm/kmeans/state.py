@@ -22,6 +22,7 @@ class InitialCenters:
     complete: bool = True
     candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: loss and silhouette.
     search: SearchState | None = None
+    group_centers: Array | None = None  # For `--probes`, if they have been found already.
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, aligned
 from streamkm.core.distance import padded, squared_distances, to_unit_length
+from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.dataset import Dataset
 from streamkm.data.top_rows import row_hashes
 from streamkm.engines.interface import ClusterSums
 from streamkm.kernels.cpu.accumulate import take_means
 
-VALUES_A_THREAD = 1 << 15
+VALUES_AT_ONCE, VALUES_A_THREAD = 1 << 18, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -22,24 +24,38 @@ class CenterUpdate:
     relocated: bool
 
 
-def update(data: Dataset, centers: Array, sums: ClusterSums) -> CenterUpdate:
+class _Relocation(NamedTuple):
+    """Rows that leave their clusters, to become the centers of empty ones."""
+
+    targets: Array
+    donors: Array
+    rows: Array
+    weights: Array
+
+
+def update(data: Dataset, centers: Array, totals: ClusterTotals) -> CenterUpdate:
     """If a cluster is empty, this needs the distances, so the assignment must have measured."""
-    means, masses, shifts = _means(data, sums, centers)
-    moved, relocated = means, False
-    if not masses.all():
-        moved, relocated = _relocate(data, sums, means, np.flatnonzero(masses == 0))
-    if data.config.spherical:
-        moved = to_unit_length(moved)
-    # A cluster's loss is its loss about the mean, plus its weight × ‖center − mean‖².
-    if moved is not means:
-        off = (moved != means).any(axis=1)
-        shifts[off] -= squared_distances(moved[off], means[off])
-        shifts[(moved == centers).all(axis=1)] = 0
-    return CenterUpdate(moved, math.fsum((masses * shifts).tolist()), relocated)
-
-
-def has_empty(sums: ClusterSums) -> bool:
-    return not (sums.limbs[:, :, -1].any(axis=1) if sums.weighted else sums.counts).all()
+    unsettled, relocation = totals.is_empty.copy(), None
+    if unsettled.any() and (relocation := _relocation(data, totals)):
+        unsettled[relocation.donors] = True
+    stale, totals.stale[:] = np.flatnonzero(totals.stale | unsettled), unsettled
+    moved, gains, step = aligned(centers.shape, np.float64), [], VALUES_AT_ONCE // data.width + 1
+    moved[:] = centers
+    for first in range(0, len(stale), step):
+        part = stale[first : first + step]
+        old, sums = centers[part], totals.sums_of(part)
+        means, masses, shifts = _means(data, sums, old)
+        new = _relocated(data, sums, means, part, relocation) if relocation else means
+        if data.config.spherical:
+            new = to_unit_length(new)
+        # A cluster's loss is its loss about the mean, plus its weight × ‖center − mean‖².
+        if new is not means:
+            off = (new != means).any(axis=1)
+            shifts[off] -= squared_distances(new[off], means[off])
+            shifts[(new == old).all(axis=1)] = 0
+        moved[part] = new
+        gains += (masses * shifts).tolist()
+    return CenterUpdate(moved, math.fsum(gains), bool(relocation))
 
 
 def _means(data: Dataset, sums: ClusterSums, centers: Array) -> tuple[Array, Array, Array]:
@@ -55,21 +71,32 @@ def _means(data: Dataset, sums: ClusterSums, centers: Array) -> tuple[Array, Arr
     return means, masses, shifts
 
 
-def _relocate(data: Dataset, sums: ClusterSums, means: Array, empty: Array) -> tuple[Array, bool]:
-    """Give each empty cluster one of the distinct rows that add most to the loss."""
+def _relocation(data: Dataset, totals: ClusterTotals) -> _Relocation | None:
+    """For each empty cluster, one of the distinct rows that add most to the loss."""
 
     def losses(rows: slice) -> Array:
         scores = data.squared[rows] * data.weights_of(rows)
         return np.where(scores > 0, scores, -np.inf)
 
+    empty = np.flatnonzero(totals.is_empty)
     far, _ = data.largest(len(empty), losses)
     if not len(far):
-        return means, False
+        return None
     rows = data.rows_at(far)
     if len(np.unique(row_hashes(rows))) < len(rows):  # Equal rows would make equal centers.
         far = data.largest_distinct(len(empty), losses)
         rows = data.rows_at(far)
-    sums.add(data.values_at(far, data.labels), rows, data.weights_at(far), sign=-1)
+    donors = data.values_at(far, data.labels)
+    return _Relocation(empty[: len(rows)], donors, rows, data.weights_at(far))
+
+
+def _relocated(
+    data: Dataset, sums: ClusterSums, means: Array, clusters: Array, relocation: _Relocation
+) -> Array:
+    """The centers of these ascending clusters, once the rows have moved."""
+    targets, donors, rows, weights = relocation
+    giving, taking = np.isin(donors, clusters), np.isin(targets, clusters)
+    sums.add(clusters.searchsorted(donors[giving]), rows[giving], weights[giving], sign=-1)
     moved, _, _ = _means(data, sums, means)
-    moved[empty[: len(rows)]] = rows
-    return moved, True
+    moved[clusters.searchsorted(targets[taking])] = rows[taking]
+    return moved

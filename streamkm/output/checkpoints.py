@@ -3,12 +3,14 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.kmeans.state import InitialCenters, LloydState, SearchState
 from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
@@ -26,20 +28,25 @@ class Checkpoint:
     started: bool = True
     candidates: tuple[dict[str, Any], ...] = ()
     search: SearchState | None = None
+    group_centers: Array | None = None
 
     @classmethod
     def of_start(cls, start: InitialCenters) -> "Checkpoint":
-        return cls(LloydState(start.centers), start.complete, start.candidates, start.search)
+        rest = start.complete, start.candidates, start.search, start.group_centers
+        return cls(LloydState(start.centers), *rest)
 
     def as_start(self) -> InitialCenters:
         return InitialCenters(self.state.centers, self.started, self.candidates, self.search)
 
     @classmethod
-    def restore(cls, centers: Any, history: Any, notes: dict[str, Any]) -> "Checkpoint":
-        state = LloydState(
-            np.array(centers), tuple(history.tolist()), notes["fall"], notes["summed"]
-        )
-        return cls(state, notes["started"], tuple(notes["candidates"]))
+    def restore(
+        cls, names: Container[str], read: Callable[[str], Array], notes: dict[str, Any]
+    ) -> "Checkpoint":
+        """From the arrays and notes of a checkpoint, or of a finished run."""
+        centers, history = np.require(read("centers"), requirements="W"), read("history").tolist()
+        state = LloydState(centers, tuple(history), notes["fall"], notes["summed"])
+        groups = read("group_centers") if "group_centers" in names else None
+        return cls(state, notes["started"], tuple(notes["candidates"]), group_centers=groups)
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -80,6 +87,8 @@ class Checkpoints:
         notes = {"format_version": FORMAT_VERSION, **checkpoint.notes}
         state, search = checkpoint.state, checkpoint.search
         arrays: dict[str, Any] = {"centers": state.centers, "history": np.array(state.history)}
+        if checkpoint.group_centers is not None:
+            arrays["group_centers"] = checkpoint.group_centers
         if search:
             notes["search"] = search.notes
             arrays |= {SEARCH + name: values for name, values in search.arrays.items()}
@@ -96,7 +105,7 @@ def _read(path: Path) -> Checkpoint | None:
                 return None
             notes = json.loads(arrays["notes"].item())
             check_version(path, notes.get("format_version"))
-            found = Checkpoint.restore(arrays["centers"], arrays["history"], notes)
+            found = Checkpoint.restore(arrays, arrays.get, notes)
             if "search" not in notes:
                 return found
             own = {name.removeprefix(SEARCH): arrays[name] for name in arrays if SEARCH in name}

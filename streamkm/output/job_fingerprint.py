@@ -19,7 +19,10 @@ def as_fingerprint(**parts: Any) -> JobFingerprint:
 
 
 def digest(*arrays: Array) -> dict[str, Any]:
-    return {"values": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()}
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).data)
+    return {"values": hashed.hexdigest()}
 
 
 def short_digest(value: Any) -> str:
@@ -34,8 +37,10 @@ def is_same(old: JobFingerprint, new: JobFingerprint) -> bool:
 
 
 def _completed(old: JobFingerprint, new: JobFingerprint) -> JobFingerprint:
-    """Version 0.1.0 had no `effort`, and did not record the "content" of the input."""
-    defaults = {"effort": "normal"} if "effort" in new else {}
+    """Version 0.1.0 had no `effort` or `probes`, and did not record the "content" of the input."""
+    defaults = {
+        name: was for name, was in {"effort": "normal", "probes": None}.items() if name in new
+    }
     return {"content": new["content"], **defaults, **old}
 
 

@@ -7,7 +7,9 @@ NAME.TOKEN.npz lists those pieces with their rows' totals, and is replaced once 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -35,7 +37,7 @@ class PassRecord:
 
     def totals(self) -> Totals:
         with _reading(self.path), np.load(self.path) as arrays:
-            return {name: arrays[name] for name in arrays if name != "pieces"}
+            yield from (arrays[name] for name in arrays if name != "pieces")
 
     def restore(self, owned: range, per_row: Sequence[ScratchArray]) -> None:
         wanted = (self.pieces[:, 0] < owned.stop) & (self.pieces[:, 1] > owned.start)
@@ -61,8 +63,10 @@ class PassRecord:
         if per_row and finished:
             pieces = [*self._append(finished, first, per_row)]
         listed = np.concatenate([self.pieces, np.array(pieces, np.int64).reshape(-1, 4)])
-        with write_atomically(self.path) as file:
-            np.savez(file, allow_pickle=False, pieces=listed, **totals)
+        with write_atomically(self.path) as file, ZipFile(file, "w") as archive:
+            for name, values in chain([("pieces", listed)], enumerate(totals)):  # One at a time.
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values)
         self.pieces = listed
 
     def _append(

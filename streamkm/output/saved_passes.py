@@ -117,7 +117,7 @@ class SavedPasses(Passes):
         name: Sequence[Any],
         owned: range,
         per_row: Sequence[ScratchArray] = (),
-        totals: Callable[[], Totals] = dict,
+        totals: Callable[[], Totals] = tuple,
     ) -> Iterator[Pass]:
         key = self._key(name)
         earlier = self._begin(key, owned, per_row)

@@ -32,10 +32,8 @@ class Comm(ABC):
         """The first rank's value."""
 
     @abstractmethod
-    def allreduce(
-        self, values: "Array", maximum: bool = False, into: "Array | None" = None
-    ) -> None:
-        """A contiguous array's exact sum over the ranks, or its maximum; by default, in place."""
+    def allreduce(self, values: "Array", maximum: bool = False) -> None:
+        """A contiguous array's exact sum over the ranks, or its maximum, in place."""
 
     @abstractmethod
     def check(self) -> None:
@@ -75,11 +73,8 @@ class SerialComm(Comm):
     def broadcast(self, value: T | None) -> T:
         return cast(T, value)
 
-    def allreduce(
-        self, values: "Array", maximum: bool = False, into: "Array | None" = None
-    ) -> None:
-        if into is not None:
-            into[...] = values
+    def allreduce(self, values: "Array", maximum: bool = False) -> None:
+        pass
 
     def check(self) -> None:
         self._check()

@@ -20,7 +20,7 @@ TOLERATED = 64 * MIB  # A job that needs less than this is never refused for its
 # What things take, in bytes. These are measured peaks, with room for the allocators.
 PER_SHARD = 6 * KIB  # Its description, and its entry in the job's identity.
 PER_BLOCK = 800  # Its place in the lists of blocks.
-PER_CENTER_VALUE = 128  # Several copies of the centers, and three of their sums.
+PER_CENTER_VALUE = 40  # The centers before and after an update, their sums, and their codes.
 PER_BLOCK_ROW = 64  # Temporary arrays for each row of a block, and each center kept for it.
 PER_COLUMN = 160  # A thread's working space in the kernels.
 PER_TEXT_BYTE = 64  # While the densest text is parsed.
@@ -43,6 +43,7 @@ class MemoryPlan:
             return min(max(room // (parts * most_threads), least), most)
 
         self.block_bytes = each_thread(12, 64 * KIB, 8 * MIB)
+        self._largest_block = each_thread(24, 64 * KIB, 256 * MIB)
         self.text_bytes = each_thread(2 * PER_TEXT_BYTE, 32 * KIB, MIB)  # To stay in the L2 cache.
         self.decoded_bytes = each_thread(3 * PER_DECODED_BYTE, 4 * MIB, 64 * MIB)  # At once.
         self._export_bytes = each_thread(24, 256 * KIB, room)  # Records, columns, then text.
@@ -51,6 +52,9 @@ class MemoryPlan:
         self.paged_bytes = max(room // 8, MIB)  # Of a sample that is in a scratch file.
         self.sorting_bytes = room // 3
         self.parsed_text_bytes = room // 3  # More is converted to a store, to be parsed only once.
+
+    def enlarge_blocks(self, size: int) -> None:
+        self.block_bytes = max(self.block_bytes, min(size, self._largest_block))
 
     @property
     def free(self) -> int:

@@ -47,13 +47,11 @@ class MpiComm(Comm):
         self._share_errors()
         return self._mpi.bcast(value)
 
-    def allreduce(self, values: Array, maximum: bool = False, into: Array | None = None) -> None:
+    def allreduce(self, values: Array, maximum: bool = False) -> None:
         self._share_errors()
         flat, operation = values.reshape(-1), MPI.MAX if maximum else MPI.SUM
         for start in range(0, flat.size, MESSAGE_ITEMS):
-            part = slice(start, start + MESSAGE_ITEMS)
-            source: Any = MPI.IN_PLACE if into is None else flat[part]
-            self._mpi.Allreduce(source, (flat if into is None else into.ravel())[part], operation)
+            self._mpi.Allreduce(MPI.IN_PLACE, flat[start : start + MESSAGE_ITEMS], operation)
 
     def check(self) -> None:
         raise_if_signalled()

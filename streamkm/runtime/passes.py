@@ -1,13 +1,13 @@
 """How a pass over the rows takes part in checkpoints. These classes save nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 from streamkm.core.arrays import Array
 from streamkm.runtime.scratch import ScratchArray
 
-Totals: TypeAlias = Mapping[str, Array]  # What some rows add up to, in any order.
+Totals: TypeAlias = Iterable[Array]  # What some rows add up to, in any order.
 
 
 class Pass:
@@ -45,7 +45,7 @@ class Passes:
         name: Sequence[Any],
         owned: range,
         per_row: Sequence[ScratchArray] = (),
-        totals: Callable[[], Totals] = dict,
+        totals: Callable[[], Totals] = tuple,
     ) -> AbstractContextManager[Pass]:
         """A pass that fills `per_row` for the rows `owned`, and adds up `totals` of its own."""
         return nullcontext(UNSAVED)

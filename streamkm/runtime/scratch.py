@@ -18,6 +18,7 @@ from streamkm.core.errors import file_errors
 from streamkm.runtime.memory_plan import MemoryPlan
 
 SMALL = 256 * KIB  # Not worth a file.
+LARGE = 16 * MIB  # Not worth memory, if it is seldom used.
 LARGEST_FOLIO = 2 * MIB  # Touching one page may map this much around it.
 
 
@@ -84,10 +85,12 @@ class ScratchSpace:
     memory: MemoryPlan
     folder: Path | None  # By default, the system's temporary folder.
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> ScratchArray:
+    def zeros(
+        self, shape: int | tuple[int, ...], dtype: Any, seldom_used: bool = False
+    ) -> ScratchArray:
         """Padding follows the array, since kernels read a little ahead."""
         size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize + CACHE_LINE
-        if size > max(self.memory.free, SMALL):
+        if size > max(self.memory.free, SMALL) or (seldom_used and size > LARGE):
             mapping = self._map_file(size)
             return ScratchArray(np.ndarray(shape, dtype, mapping), mapping)
         content = aligned((size,), np.uint8)

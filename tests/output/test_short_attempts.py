@@ -27,6 +27,7 @@ CASES = {
     "gaps": (GAPS, {"missing": "skip", "weights": np.arange(N) % 3, "effort": "low"}),
     "orthogonal": (ROWS, {"init": "orthogonal", "max_iter": 1}),
     "sample": (ROWS, {"sample": N // 2, "init": "random", "max_iter": 2}),
+    "probes": (FAR, {"effort": "low", "probes": 1, "tol": 0, "max_iter": 2}),
     "empty clusters": (TWINS, {"init": ROWS[[0, 0, 0, 1]], "max_iter": 2}),
 }
 

@@ -19,7 +19,7 @@ def mixture(n: int, d: int, groups: int = 100, seed: int = 0) -> np.ndarray:
     return rows
 
 
-def sift() -> np.ndarray:
+def sift(step: int = 4) -> np.ndarray:
     """SIFT descriptors on a dense grid over the photos that scikit-image ships."""
     import cv2
     from skimage import color, data, util
@@ -30,7 +30,7 @@ def sift() -> np.ndarray:
         photo = getattr(data, name)()
         grey = util.img_as_ubyte(color.rgb2gray(photo)) if photo.ndim == 3 else photo
         height, width = grey.shape
-        grid = [(x, y) for y in range(8, height - 8, 4) for x in range(8, width - 8, 4)]
+        grid = [(x, y) for y in range(8, height - 8, step) for x in range(8, width - 8, step)]
         parts.append(cv2.SIFT_create().compute(grey, [cv2.KeyPoint(x, y, 8) for x, y in grid])[1])
     return np.concatenate(parts)
 
@@ -57,11 +57,15 @@ WORKLOADS: dict[str, tuple[Callable[[], np.ndarray], int]] = {
     "fashion": (fashion, 100),
     "tokens": (tokens, 1024),
 }
+LARGE: dict[str, tuple[Callable[[], np.ndarray], int]] = {
+    "sift3m": (lambda: sift(step=1), 65_536),
+    "many": (lambda: mixture(16_000_000, 64, groups=10_000), 1_048_576),
+}
 
 
 def load(name: str) -> tuple[np.ndarray, int]:
     """The float32 rows of a workload, and its k."""
-    build, k = WORKLOADS[name]
+    build, k = (WORKLOADS | LARGE)[name]
     path = CACHE / f"{name}.npy"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

@@ -3,11 +3,13 @@
 import math
 from dataclasses import replace
 
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.settings import Settings
 from streamkm.data.dataset import Dataset
 from streamkm.jobs.job import Job
+from streamkm.kmeans.init.auto.groups import probe
 from streamkm.kmeans.init.initializers import initialize, stop_criteria
 from streamkm.kmeans.lloyd import StopCriteria, iterate
 from streamkm.kmeans.state import LloydResult, LloydState
@@ -26,14 +28,13 @@ class CheckpointedFit:
         self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
         self.latest = job.runtime.comm.broadcast(self._files and self._files.load())
         if earlier and not self.latest:
-            centers, history = earlier.read("centers"), earlier.read("history")
-            self.latest = Checkpoint.restore(centers, history, earlier.attributes)
+            self.latest = Checkpoint.restore(earlier.names, earlier.read, earlier.attributes)
         if self.latest and (saved := self.latest.state.centers.shape[1]) not in (0, width):
             raise StreamkmError(
                 f"The saved centers have {saved:,} columns, and this version takes {width:,} from "
                 "the input. Pass `--force` to start over."
             )
-        self._saved = self.latest
+        self._is_saved = True
         self.resumed_from = self.latest.state.iteration if self.latest else None
         if self.latest and self.latest.started:
             job.runtime.progress.say(f"Resuming from iteration {self.resumed_from}.")
@@ -43,25 +44,30 @@ class CheckpointedFit:
             chosen = counted(len(self.latest.state.centers), "starting center")
             job.runtime.progress.say(f"Resuming with {chosen}.")
 
-    def start(self, data: Dataset, ks: list[int], settings: Settings) -> Checkpoint:
+    def start(self, data: Dataset, ks: list[int], settings: Settings) -> None:
         """Choose the starting centers, or what is left of them."""
         if not (self.latest and self.latest.started):
             with self._job.checkpointing(self._save) as timer:
                 so_far = self.latest.as_start() if self.latest else None
                 for start in initialize(data, ks, settings, so_far, bool(self._job.target.folder)):
-                    self.latest = Checkpoint.of_start(start)
+                    self._advance(Checkpoint.of_start(start))
                     timer.tick()
-        assert self.latest
-        return self.latest
 
-    def iterate(self, data: Dataset, start: Checkpoint, settings: Settings) -> LloydResult:
-        criteria = stop_criteria(data, len(start.state.centers), settings)
+    def start_from(self, centers: Array) -> None:
+        self.latest = Checkpoint(LloydState(centers))
+
+    def iterate(self, data: Dataset, settings: Settings) -> LloydResult:
+        """No name here holds on to earlier centers, which may take gigabytes."""
+        assert self.latest
+        groups = probe(data, settings.probes, self.latest.state.centers, self.latest.group_centers)
+        self.latest = replace(self.latest, group_centers=groups)
+        criteria = stop_criteria(data, len(self.latest.state.centers), settings)
         data.begin("iterating")
         with self._job.checkpointing(self._save) as timer:
-            for step in iterate(data, start.state, criteria):
+            for step in iterate(data, self.latest.state, criteria):
                 if isinstance(step, LloydResult):
                     break
-                self.latest = replace(start, state=step)
+                self._advance(replace(self.latest, state=step))
                 timer.tick()
                 remaining = _iterations_left(step, criteria)
                 self._job.runtime.progress.iterated(step.iteration, step.history[-1], remaining)
@@ -69,10 +75,13 @@ class CheckpointedFit:
         assert isinstance(step, LloydResult)
         return step
 
+    def _advance(self, checkpoint: Checkpoint) -> None:
+        self.latest, self._is_saved = checkpoint, False
+
     def _save(self) -> None:
-        if self._files and self.latest and self.latest is not self._saved:
+        if self._files and self.latest and not self._is_saved:
             self._files.save(self.latest)
-            self._saved = self.latest
+            self._is_saved = True
             self._job.passes.forget_superseded()
 
 

@@ -31,9 +31,9 @@ from streamkm.jobs.job import AnyPath, Job, start_job
 from streamkm.jobs.label_writing import Labeller, write_assignment
 from streamkm.jobs.memory_needs import require_for_labels
 from streamkm.jobs.model import Model
+from streamkm.jobs.probes import advise_probes, exact_share, model_arrays
 from streamkm.kmeans.init.initializers import working_bytes
-from streamkm.kmeans.state import LloydResult, LloydState
-from streamkm.output.checkpoints import Checkpoint
+from streamkm.kmeans.state import LloydResult
 from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint, digest, is_same
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
@@ -81,8 +81,15 @@ def run_clustering(
         make_engine = engine_for(device_options, job.runtime.comm)
         inputs = open_inputs(job, data, read_options, ks, settings, local)
         (count, width), owned = inputs.table.shape, inputs.table.owned
-        init_bytes = working_bytes(min(count, settings.sample or count), width, ks, settings)
-        require_for_labels(job.runtime, inputs.table, max(ks), init_bytes=init_bytes)
+        own_share = (
+            max(job.runtime.comm.allgather(len(inputs.table.rows_of(job.runtime.comm)))) / count
+        )
+        init_bytes = working_bytes(
+            min(count, settings.sample or count), width, ks, settings, own_share
+        )
+        require_for_labels(
+            job.runtime, inputs.table, max(ks), init_bytes=init_bytes, probes=settings.probes
+        )
         fingerprint = cache(lambda: _fingerprint(job, described, inputs))
         earlier = job.begin(fingerprint)
         finished = earlier and Run(earlier, path)
@@ -90,6 +97,7 @@ def run_clustering(
             job.runtime.progress.say(f"{output} is already complete.")
             return Run(finished.output, path, finished.n_iter, owned=owned).prefetched()
 
+        advise_probes(job, inputs.table, max(ks), settings.probes, device_options)
         provenance = job.provenance(data, read_options, inputs.table, fingerprint)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
         inputs = replace(inputs, table=convert_if_slow(job, inputs.table))
@@ -101,17 +109,16 @@ def run_clustering(
         fitting = CheckpointedFit(job, earlier, width)
         if inputs.centers is None or fitting.latest:
             with job.runtime.memory.borrowing(init_bytes):
-                start = fitting.start(dataset, ks, settings)
+                fitting.start(dataset, ks, settings)
         else:
             normalization = dataset.config.normalization
-            start = Checkpoint(
-                LloydState(inputs.centers.normalized(normalization, settings.spherical))
-            )
+            fitting.start_from(inputs.centers.normalized(normalization, settings.spherical))
+        inputs = replace(inputs, centers=None)
         clock.append(time.perf_counter())
-        result = fitting.iterate(dataset, start, settings)
+        result = fitting.iterate(dataset, settings)
         clock.append(time.perf_counter())
-        notes = replace(start, state=result.state).notes
-        _write(job, dataset, inputs, settings, result, provenance | notes)
+        assert fitting.latest
+        _write(job, dataset, inputs, settings, result, provenance | fitting.latest.notes)
         done = job.target.commit()
     clock.append(time.perf_counter())
     stages = zip(("read", "initialize", "iterate", "write"), np.diff(clock).tolist(), strict=True)
@@ -158,15 +165,17 @@ def _write(
     provenance: dict[str, Any],
 ) -> None:
     state, config = result.state, data.config
-    model = Model(state.centers, config.normalization)
+    groups = data.grouping.group_centers if data.grouping else None
+    model = Model(state.centers, config.normalization, group_centers=groups)
     if data.count == inputs.table.shape[0]:
         writer, sizes, inertia = write_assignment(job, data), result.sizes, result.inertia
     else:
-        labeller = Labeller(
-            model, config.make_engine, PredictOptions(settings.missing), inputs.weights
-        )
+        data.forget_assignment()
+        options = PredictOptions(settings.missing, settings.probes)
+        labeller = Labeller(model, config.make_engine, options, inputs.weights)
         writer = labeller.write(job, inputs.table)
         sizes, inertia = labeller.sizes, labeller.inertia
+    data.forget_assignment()
 
     used = np.count_nonzero(sizes)
     if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
@@ -180,6 +189,8 @@ def _write(
         inertia=inertia,
         n_iter=state.iteration,
         converged=result.converged,
+        probes=settings.probes,
+        exact_share=exact_share(job, inputs.table, model, settings.probes, config.make_engine),
     )
-    arrays = model.arrays() | {"sizes": sizes, "history": np.array(state.history)}
+    arrays = model_arrays(job, model) | {"sizes": sizes, "history": np.array(state.history)}
     writer.finish(arrays, attributes.to_json())

@@ -4,27 +4,31 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 
+MOST_VALUES, LEAST_COLUMNS = 1 << 20, 16  # Of many wide centers, only some columns are looked at.
 
-def group_alike(centers: Array, drift: Array, size: int) -> Array:
-    """An order of the centers in which each run of `size` lies close together, and drifts alike.
+
+def group_alike(centers: Array, members: Array, drift: Array, size: int) -> Array:
+    """An order of the `members` in which each run of `size` lies close together, and drifts alike.
 
     A group's bound is lowered by its largest drift, so one fast center weakens it for all.
     """
-    if len(centers) <= size:
-        return np.arange(len(centers))
+    if len(members) <= size:
+        return members
+    step = max(min(centers.size // MOST_VALUES, centers.shape[1] // LEAST_COLUMNS), 1)
+    centers = centers[members, ::step]
     places = _scaled(centers - centers.mean(axis=0))
     pace = np.argsort(np.argsort(drift)) / len(drift) if drift.any() else drift
     points = np.column_stack([places, 2 * np.sqrt(np.square(places).sum() / len(places)) * pace])
     points, order, waiting = points.astype(np.float32), [], [np.arange(len(centers))]
     while waiting:
-        members = waiting.pop()
-        if len(members) <= size:
-            order.append(members)
+        part = waiting.pop()
+        if len(part) <= size:
+            order.append(part)
             continue
-        ranked = members[np.argsort(_principal_scores(points[members]))]
-        half = -(-len(members) // size) // 2 * size
+        ranked = part[np.argsort(_principal_scores(points[part]))]
+        half = -(-len(part) // size) // 2 * size
         waiting += [ranked[half:], ranked[:half]]
-    return np.concatenate(order)
+    return members[np.concatenate(order)]
 
 
 def distinct_centers(centers: Array) -> Array:

@@ -10,6 +10,8 @@ from streamkm.kernels.cpu import quantize as codes
 from streamkm.kernels.cpu.quantize import CENTER_LIMITS, ROW_LIMITS, WIDEST_INT8, Quantizer
 from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
+MOST_VALUES = 1 << 21  # Of the centers that the choice looks at, and their distances.
+
 
 def origin_and_unit(typical_rows: Array) -> tuple[Array, float]:
     """The middle of some typical rows, outliers aside, and a power of two that makes them small."""
@@ -34,14 +36,15 @@ def int8_pays(quantizer: Quantizer, typical_rows: Array, centers: Array, screene
     saved, a_row, a_candidate = screened * k * width * 0.007, 0.45 * width + 75, 0.3 * width + 50
     if not HAS_BYTE_PRODUCTS or not 32 <= width <= WIDEST_INT8 or saved < a_row:
         return False
-    rows, centers = typical_rows - quantizer.origin[:width], centers - quantizer.origin[:width]
+    step, origin = -(-k * (width + 200) // MOST_VALUES), quantizer.origin[:width]
+    rows, centers = typical_rows - origin, centers[::step] - origin
     (x, x_error), (c, c_error) = _sizes(rows, ROW_LIMITS[0]), _sizes(centers, CENTER_LIMITS[0])
     # Not a matrix product, whose threads would go on spinning while the kernels need the cores.
     squared = x[:, None] ** 2 + c**2 - 2 * np.vecdot(centers[:, None], rows).T
     squared[squared < 1e-9 * c**2] = np.inf  # A typical row may be one of the centers.
     margins = 2 * (x_error[:, None] * c + x[:, None] * c_error)
     candidates = (squared - margins <= (squared + margins).min(axis=1)[:, None]).sum(axis=1) - 1
-    return bool(saved > a_row + a_candidate * np.median(candidates))
+    return bool(saved > a_row + a_candidate * step * np.median(candidates))
 
 
 def _sizes(vectors: Array, limit: float) -> tuple[Array, Array]:

@@ -8,17 +8,19 @@ import numpy as np
 from streamkm.core.arrays import Array, aligned
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.caches import CodesCache, tile_length
-from streamkm.engines.cpu.packed_centers import PackedCenters, encoding_space
-from streamkm.engines.interface import Block, ClusterSums
-from streamkm.kernels.cpu.accumulate import accumulate
+from streamkm.engines.cpu.packed_centers import GroupedCenters, PackedCenters, encoding_space
+from streamkm.engines.cpu.thread_sums import ThreadSums
+from streamkm.engines.interface import Block
+from streamkm.kernels.cpu.accumulate import SumArrays, accumulate
 from streamkm.kernels.cpu.assign import TileBuffers, assign
 from streamkm.kernels.cpu.pair_sums import add_cosines
-from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, stats_per_code
+from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, Quantizer, stats_per_code
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, raw_rows
 from streamkm.kernels.cpu.row_lists import LIST_PADDING
-from streamkm.kernels.cpu.top_k import CENTERS_AT_ONCE, top_k
+from streamkm.kernels.cpu.top_k import CENTERS_AT_ONCE, Visits, top_k
 
 BUFFER_VALUES = 1024  # In float64 and again in float32, they leave most of an L1 cache free.
+NO_GROUPS = np.empty((0, 0), np.int32)
 
 
 class Workspace(threading.local):
@@ -33,10 +35,7 @@ class Workspace(threading.local):
         self._squared_bounds = aligned((CENTERS_AT_ONCE * BATCH,), np.int32)
         self._lists = np.empty((2, length + LIST_PADDING), np.int32)
         self._floats = np.empty((2, length), np.float32)
-        self._passing_codes = Codes(
-            aligned((length * quantizer.pitch + PADDING_WORDS,), np.int16),
-            np.zeros((length, stats_per_code(quantizer)), np.float32),
-        )
+        self._passing_codes = self._block_codes = _new_codes(quantizer, length)
 
     def label(
         self, block: Block, packed: PackedCenters, labels: Array, bounds: Array, fresh: bool
@@ -48,17 +47,30 @@ class Workspace(threading.local):
         )
         return assign(*self._screening(block, packed), packed.groups, labels, bounds, fresh, tile)
 
-    def top_k(self, block: Block, packed: PackedCenters, labels: Array, squared: Array) -> None:
+    def top_k(self, block: Block, packed: GroupedCenters, labels: Array, squared: Array) -> None:
         """See `kernels.cpu.top_k`."""
-        tile = np.arange(self._floats.shape[1], dtype=np.int32)
-        top_k(
-            *self._screening(block, packed),
-            labels,
-            squared,
-            tile,
-            self._buffer,
-            self._squared_bounds,
-        )
+        screening, length = self._screening(block, packed), self._floats.shape[1]
+        self._rank(screening, packed, length, NO_GROUPS, labels, squared)
+
+    def probe(
+        self,
+        block: Block,
+        groups: GroupedCenters,
+        probed: Array,
+        distances: Array,
+        packed: GroupedCenters,
+        labels: Array,
+        squared: Array,
+    ) -> None:
+        """Rank the `groups` into `probed`, and then the centers of those into `labels`."""
+        count, quantizer = len(block.stored), packed.quantizer
+        if len(self._block_codes.stats) < count:
+            self._block_codes = _new_codes(quantizer, count)
+        coded = self._raw_rows(block), quantizer, self._block_codes
+        length = self._floats.shape[1]
+        self._rank((*coded, False, groups.panels), groups, length, NO_GROUPS, probed, distances)
+        # The block is one tile, so that many rows share each reading of a group's centers.
+        self._rank((*coded, True, packed.panels), packed, count, probed, labels, squared)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         add_cosines(self._raw_rows(block), centers, scores, self._buffer)
@@ -71,23 +83,28 @@ class Workspace(threading.local):
         before: Array,
         labels: Array,
         squared: Array,
-        into: ClusterSums,
+        sums: ThreadSums,
     ) -> None:
         """See `kernels.cpu.accumulate`."""
-        accumulate(
-            self._raw_rows(block),
-            weights,
-            centers,
-            before,
-            labels,
-            squared,
-            into.fixed_point.rounders,
-            into.limbs,
-            into.counts,
-            into.accumulators,
-            np.empty(len(before) + LIST_PADDING, np.int32),
-            self._buffer,
-        )
+        listed = np.empty(len(before) + LIST_PADDING, np.int32)
+        with sums.borrowed() as (into, accumulators):
+            rounders = into.fixed_point.rounders
+            arrays = SumArrays(rounders, into.limbs, into.counts, into.moves, sums.locks)
+            given = weights, centers, before, labels, squared, arrays, accumulators
+            accumulate(self._raw_rows(block), *given, listed, self._buffer)
+
+    def _rank(
+        self,
+        screening: tuple[Any, ...],
+        packed: GroupedCenters,
+        tile: int,
+        probed: Array,
+        labels: Array,
+        squared: Array,
+    ) -> None:
+        listed = np.empty(max(tile, probed.size) + LIST_PADDING, np.int32)
+        visits = Visits(packed.starts, probed, listed, np.empty(2 * len(packed.starts), np.int64))
+        top_k(*screening, visits, labels, squared, tile, self._buffer, self._squared_bounds)
 
     def _screening(self, block: Block, packed: PackedCenters) -> tuple[Any, ...]:
         kept, encoded = self._codes.place(block)
@@ -96,3 +113,8 @@ class Workspace(threading.local):
 
     def _raw_rows(self, block: Block) -> RawRows:
         return raw_rows(block.stored, self._normalization)
+
+
+def _new_codes(quantizer: Quantizer, count: int) -> Codes:
+    words = aligned((count * quantizer.pitch + PADDING_WORDS,), np.int16)
+    return Codes(words, np.zeros((count, stats_per_code(quantizer)), np.float32))

@@ -22,13 +22,13 @@ from streamkm.engines.cuda.transfers import (
     make_plan,
     working_bytes_per_row,
 )
-from streamkm.engines.interface import Assigner, Block, ClusterSums, RowSource, TopK
+from streamkm.engines.interface import Assigner, Block, ClusterSums, Probing, RowSource, TopK
 from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 
 class CudaEngine(CpuEngine):
-    """What only initializers and `--top` need is left to the CPU."""
+    """What only initializers, `--top` and `--probes` need is left to the CPU."""
 
     def __init__(
         self, rows: RowSource, normalization: Normalization, typical_rows: Array, gpu: Gpu
@@ -39,12 +39,16 @@ class CudaEngine(CpuEngine):
             self.gpu_quantizer = gpu.upload(np.append(*origin_and_unit(typical_rows)))
             self._standard = gpu.upload(standard) if standard.size else None
 
-    def assigner(self, weights: ScratchArray | None, fixed_point: FixedPoint) -> Assigner:
+    def assigner(
+        self, weights: ScratchArray | None, fixed_point: FixedPoint, probes: bool
+    ) -> Assigner:
+        if probes:
+            return super().assigner(weights, fixed_point, probes)
         return CudaAssigner(self, weights, fixed_point)
 
-    def top_k(self, centers: Array, m: int) -> TopK:
-        if m > 1:
-            return super().top_k(centers, m)
+    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
+        if m > 1 or probing:
+            return super().top_k(centers, m, probing)
         threads = self.rows.runtime.pool.threads
         room = self.spare_room(len(centers), 0, threads) // threads
         with self.gpu.stream():
@@ -98,28 +102,30 @@ class CudaAssigner(Assigner):
             self._rounders = self._gpu.upload(fixed_point.rounders)
 
     def start_over(self, k: int) -> None:
-        size = self.new_sums(k).buffer.size
-        with self._gpu.stream():
-            spare = self._engine.spare_room(k, 8 * size, blocks=2)
+        def pinned(size: int) -> Array:
+            self._spare = self._engine.spare_room(k, 8 * size, blocks=2)
             self._pinned = self._gpu.pinned(size, torch.int64)
-            self._host_sums = self.new_sums(k, self._pinned.numpy())
-            self._totals = self._gpu.empty(size, dtype=torch.int64).zero_()
-            parts = (self._host_sums.accumulators, self._host_sums.counts, self._host_sums.limbs)
+            return self._pinned.numpy()
+
+        with self._gpu.stream():
+            self._host_sums = sums = self.new_sums(k, pinned)
+            self._totals = self._gpu.empty(sums.buffer.size, dtype=torch.int64).zero_()
+            parts = (sums.accumulators, sums.moves, sums.counts, sums.limbs)
             flat = self._totals.split([part.size for part in parts])
             views = (values.view(part.shape) for values, part in zip(flat, parts, strict=True))
-            self._accumulators, self._counts, self._sums = views
-            self._for_pairs, self._kept_labels = spare // 8, None
+            self._accumulators, self._moves, self._counts, self._sums = views
+            self._for_pairs, self._kept_labels = self._spare // 8, None
             if not len(self.centers):
-                self._whole_plan = plan = make_plan(self.rows, spare - self._for_pairs)
+                self._whole_plan = plan = make_plan(self.rows, self._spare - self._for_pairs)
                 self._kept_codes = DeviceCodes.empty(plan.coded, self.rows.width, self._gpu.device)
 
-    def clear_accumulators(self) -> None:
+    def clear_last_pass(self) -> None:
         with self._gpu.stream():
-            self._accumulators.zero_()
+            self._totals[: self._host_sums.of_last_pass.size].zero_()
 
-    def add(self, buffer: Array) -> None:
+    def add(self, start: int, values: Array) -> None:
         with self._gpu.stream():
-            self._totals += self._gpu.upload(buffer)
+            self._totals[start : start + len(values)] += self._gpu.upload(values)
 
     def sums(self) -> ClusterSums:
         with self._gpu.stream():
@@ -221,8 +227,10 @@ class CudaAssigner(Assigner):
         old, new = before[moved], labels[moved]
         device_rows.move(moved, old, new, self._rounders, self._sums)
         self._counts.index_add_(0, new, torch.ones_like(moved))
+        self._moves.index_add_(0, new, torch.ones_like(moved))
         if len(old) and old[0] >= 0:  # In the first pass no row has a label yet.
             self._counts.index_add_(0, old, torch.ones_like(moved), alpha=-1)
+            self._moves.index_add_(0, old, torch.ones_like(moved))
             gains = device_rows.distances(moved, packed_centers.exact, old)
             gains -= device_rows.distances(moved, packed_centers.exact, new)
             add_exactly(self._accumulators[1], device_rows.weigh(gains, moved))

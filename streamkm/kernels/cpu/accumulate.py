@@ -1,6 +1,6 @@
 """The exact sums of `core.exact_sums`, compiled: adding to them, and taking their means."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float64, int32, int64
@@ -17,6 +17,17 @@ from streamkm.kernels.cpu.raw_rows import (
 )
 from streamkm.kernels.cpu.row_lists import append_rows
 from streamkm.kernels.simd import as_bits, convert, lane, load, splat, store, view
+from streamkm.kernels.threads import lock, unlock
+
+
+class SumArrays(NamedTuple):
+    """Those of `ClusterSums`."""
+
+    rounders: Array
+    limbs: Array
+    counts: Array
+    moves: Array
+    locks: Array  # (k,) if threads share the sums; or else empty.
 
 
 @inline
@@ -63,14 +74,12 @@ def accumulate(
     before: Array,
     labels: Array,
     squared: Array,
-    rounders: Array,
-    sums: Array,
-    counts: Array,
+    sums: SumArrays,
     accumulators: Array,
     listed: Array,
     buffer: RowBuffer,
 ) -> None:
-    """Move the rows whose label differs from `before` between the arrays of `ClusterSums`.
+    """Move the rows whose label differs from `before` between the sums.
 
     Unless `squared` is empty, measure every row too. Empty `weights` stand for ones.
     `before` and `labels` are padded, as is the working space `listed`.
@@ -98,14 +107,21 @@ def accumulate(
                 add_exactly(accumulators[0], weight * distance)
             if old == new:
                 continue
-            counts[new] += 1
             if old >= 0:
-                counts[old] -= 1
                 gain = squared_distance(values, centers, old, width) - distance
                 add_exactly(accumulators[1], weight * gain)
-            _move(values, weight, old, new, rounders, sums)
+            for turn in range(len(sums.locks) and 1 + (old >= 0)):
+                lock(sums.locks, min(old, new) if turn else max(old, new))
+            sums.counts[new] += 1
+            sums.moves[new] += 1
+            if old >= 0:
+                sums.counts[old] -= 1
+                sums.moves[old] += 1
+            _move(values, weight, old, new, sums.rounders, sums.limbs)
             if len(weights):
-                _move_weight(weight, old, new, rounders, sums)
+                _move_weight(weight, old, new, sums.rounders, sums.limbs)
+            for turn in range(len(sums.locks) and 1 + (old >= 0)):
+                unlock(sums.locks, old if turn else new)
 
 
 @inline

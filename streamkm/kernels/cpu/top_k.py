@@ -4,6 +4,8 @@ Exact distances are taken in the order of the screen's lower bounds, until those
 The nearest so far are kept in a heap, with the farthest of them first.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy import float32, int32
 
@@ -22,10 +24,29 @@ from streamkm.kernels.cpu.quantize import (
 )
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, least_lane, read_row, squared_distance
 from streamkm.kernels.cpu.screen import PAIRS, panel_bounds
-from streamkm.kernels.simd import iota, load, minimum, splat, store, view
+from streamkm.kernels.simd import (
+    deinterleave,
+    gather,
+    iota,
+    lane,
+    load,
+    minimum,
+    splat,
+    store,
+    view,
+)
 
 CENTERS_AT_ONCE = 512  # A center's index among these replaces the low bits of its squared bound.
 TAKEN = 0x7FFFFFFF  # Above the bits of every float32.
+
+
+class Visits(NamedTuple):
+    """Which rows meet which groups of centers."""
+
+    starts: Array  # (groups + 1,) slots
+    probed: Array  # (rows, probes) int32, nearest first; empty if all rows meet the one group.
+    listed: Array  # int32: working space for a tile's rows, by round and group
+    ends: Array  # (2 × (groups + 1),) working space for the ends of those lists
 
 
 @kernel
@@ -35,34 +56,43 @@ def top_k(
     codes: Codes,
     encoded: bool,
     panels: CenterPanels,
+    visits: Visits,
     labels: Array,
     squared: Array,
-    tile: Array,
+    tile: int,
     buffer: RowBuffer,
     lower_sq: Array,
 ) -> None:
     """Fill each row's `labels` and `squared` (rows, m), which start as −1 and the row's limit.
 
-    `tile` counts up from 0. `codes` are filled in unless `encoded`, and may have room for just
-    that many rows. `lower_sq` (CENTERS_AT_ONCE × BATCH,) int32 is working space.
+    `codes` are filled in unless `encoded`, and may have room for just a `tile` of rows.
+    `lower_sq` (CENTERS_AT_ONCE × BATCH,) int32 is working space.
     """
-    slots, values = len(panels.center_at), buffer.values[0]
-    for first in range(0, rows.length, len(tile)):
-        count = min(len(tile), rows.length - first)
-        own_codes = codes_from(codes, first, rows.length, quantizer)
+    groups, values, listed = len(visits.starts) - 1, buffer.values[0], visits.listed
+    for first in range(0, rows.length, tile):
+        count = min(tile, rows.length - first)
+        own_codes, lists = codes_from(codes, first, rows.length, quantizer), _list(visits, count)
         if not encoded:
-            encode_rows(rows, first, tile[:count], quantizer, own_codes, buffer)
-        for base in range(0, slots, CENTERS_AT_ONCE):
-            centers = panels.center_at[base : base + CENTERS_AT_ONCE]
-            for start in range(0, count, BATCH):
-                _screen(quantizer, own_codes, start, count, panels, base, len(centers), lower_sq)
-                for at in range(start, min(start + BATCH, count)):
-                    row, own_lower_sq = first + at, lower_sq[(at - start) * PANEL :]
-                    if not np.isnan(own_codes.stats[at, NORM]):
-                        found = labels[row], squared[row]
-                        _try_in_order(
-                            rows, row, values, quantizer, panels, centers, own_lower_sq, found
-                        )
+            encode_rows(rows, first, listed[:count], quantizer, own_codes, buffer)
+        for number in range(lists):
+            start, stop = visits.ends[number], visits.ends[number + 1]
+            first_slot, end_slot = visits.starts[number % groups : number % groups + 2]
+            for base in range(first_slot, end_slot, CENTERS_AT_ONCE):
+                centers = panels.center_at[base : min(base + CENTERS_AT_ONCE, end_slot)]
+                for i in range(start, stop, BATCH):
+                    batch = gather(listed, minimum(iota(BATCH) + i, stop - 1))
+                    least = _screen(quantizer, own_codes, batch, panels, base, centers, lower_sq)
+                    for at in range(min(BATCH, stop - i)):
+                        row = first + listed[i + at]
+                        is_out = _is_beyond(lane(least, at), squared[row, 0], quantizer)
+                        if not (is_out or np.isnan(own_codes.stats[row - first, NORM])):
+                            own_lower_sq, found = (
+                                lower_sq[at * PANEL :],
+                                (labels[row], squared[row]),
+                            )
+                            _try_in_order(
+                                rows, row, values, quantizer, panels, centers, own_lower_sq, found
+                            )
 
     for row in range(rows.length):
         _sort_heap(labels[row], squared[row])
@@ -71,21 +101,53 @@ def top_k(
 
 
 @inline
+def _list(visits: Visits, count: int) -> int:
+    """Sort the rows into lists, one for each group in each round; return the number of lists.
+
+    Each row's nearest group has a round before the others, and leaves few of theirs to try.
+    """
+    probed, ends, groups = visits.probed, visits.ends, len(visits.starts) - 1
+    if not probed.size:
+        for row in range(count):
+            visits.listed[row] = row
+        ends[0], ends[1] = 0, count
+        return 1
+    later = groups if count >= BATCH * groups else 0  # Or else the batches would not be full.
+    ends[:] = 0
+    for is_counted in range(2):
+        for row in range(count):
+            for probe in range(probed.shape[1] if probed[row, 0] >= 0 else 0):
+                number = probed[row, probe] + (later if probe else 0)
+                if is_counted:
+                    visits.listed[ends[number + 1]] = row
+                ends[number + 2 - is_counted] += 1
+        for number in range(2, 0 if is_counted else len(ends)):
+            ends[number] += ends[number - 1]
+    return groups + later
+
+
+@inline
 def _screen(
-    quantizer: Quantizer,
-    codes: Codes,
-    start: int,
-    count: int,
-    panels: CenterPanels,
-    base: int,
-    size: int,
-    lower_sq: Array,
-) -> None:
-    """Store a batch's squared bounds for `size` slots from `base`, by panels, as integers."""
-    batch, places = minimum(iota(BATCH) + start, count - 1), iota(PAIRS) & (PANEL - 1)
-    for slot in range(0, size, PANEL):
+    quantizer: Quantizer, codes: Codes, batch: Any, panels: CenterPanels, base: int,
+    centers: Array, lower_sq: Array,
+) -> Any:  # fmt: skip
+    """Store a batch's squared bounds by panels, as integers, and return each row's least."""
+    places, least = iota(PAIRS) & (PANEL - 1), splat(int32(TAKEN), PAIRS)
+    for slot in range(0, len(centers), PANEL):
         found = view(panel_bounds(quantizer, codes, batch, panels, (base + slot) // PANEL), int32)
         store(lower_sq, slot * BATCH, found & -CENTERS_AT_ONCE | (places + slot))
+        least = minimum(found, least)
+    a, b = deinterleave(least, 4)
+    c, d = deinterleave(minimum(a, b), 2)
+    e, f = deinterleave(minimum(c, d), 1)
+    return minimum(e, f)
+
+
+@inline
+def _is_beyond(bound: int, limit: float, quantizer: Quantizer) -> bool:
+    """Floats order like their bits, except that negative ones reverse; those rule nothing out."""
+    cutoff = float32(limit * quantizer.unit * quantizer.unit * (1 + quantizer.slack) + TINY)
+    return bound & -CENTERS_AT_ONCE > view(cutoff, int32)
 
 
 @inline
@@ -108,16 +170,12 @@ def _try_in_order(
 
 @inline
 def _take_least(lower_sq: Array, size: int, limit: float, quantizer: Quantizer) -> int:
-    """Take a row's least bound and return its place; −1 if that center is beyond `limit`.
-
-    Floats order like their bits, except that negative ones reverse; those rule nothing out.
-    """
+    """Take a row's least bound and return its place; −1 if that center is beyond `limit`."""
     lanes = splat(int32(TAKEN), PANEL)
     for slot in range(0, size, PANEL):
         lanes = minimum(load(lower_sq, slot * BATCH, PANEL), lanes)
     least = least_lane(lanes)
-    cutoff = float32(limit * quantizer.unit * quantizer.unit * (1 + quantizer.slack) + TINY)
-    if least & -CENTERS_AT_ONCE > view(cutoff, int32):
+    if _is_beyond(least, limit, quantizer):
         return -1
     place = least & (CENTERS_AT_ONCE - 1)
     lower_sq[place // PANEL * PAIRS + place % PANEL] = TAKEN

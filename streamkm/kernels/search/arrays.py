@@ -52,7 +52,8 @@ class Clusters(NamedTuple):
     """Arrays of 3 × capacity hold all centers, then all first halves, then all second halves."""
 
     own_sums: Array  # (2, capacity, width + EXTRA_COLUMNS): of this rank's rows; of second halves
-    sums: Array  # The same over all ranks.
+    sums: Array  # The same over all ranks, for the clusters that a sweep has as `updated`.
+    sizes: Array  # (capacity,): rows in all
     seen: Array  # (2, capacity): CHANGES when the center, and its halves, were last computed
     codes: Array  # (3 × capacity, words) int32
     stats: Array  # (3 × capacity, CENTER_STATS) float32
@@ -69,6 +70,7 @@ class Sweep(NamedTuple):
     batches: int  # A power of two.
     live: Array  # int32: the clusters that have rows
     renewed: Array  # int32: those of them whose lists this rank renews
+    updated: Array  # int32: the clusters whose sums are at hand
     updates_halves: bool
 
 

@@ -99,10 +99,10 @@ def _add_row(sample: SampleRows, form: Format, row: int, sign: float, sums: Arra
 
 @inline
 def update_center(
-    clusters: Clusters, form: Format, cluster: int, with_halves: bool, values: Array
+    clusters: Clusters, form: Format, cluster: int, place: int, with_halves: bool, values: Array
 ) -> None:
-    """From the sums, if they have changed."""
-    whole, second, width = clusters.sums[0, cluster], clusters.sums[1, cluster], form.width
+    """From the sums at this place, if they have changed."""
+    whole, second, width = clusters.sums[0, place], clusters.sums[1, place], form.width
     changes = whole[width + CHANGES], whole[width + CHANGES] + second[width + CHANGES]
     stale_halves = with_halves and changes[1] != clusters.seen[1, cluster]
     if changes[0] == clusters.seen[0, cluster] and not stale_halves:
@@ -131,7 +131,7 @@ def update_center(
             is_open = mass > 0 and not clusters.dropped[cluster]
             stats[FACTOR] = mass / (mass + 1) if is_open else np.inf  # Weights are about 1.
             clusters.explained[cluster] = 2 * mass if form.spherical else mass * norm
-    clusters.seen[0, cluster] = changes[0]
+    clusters.seen[0, cluster], clusters.sizes[cluster] = changes[0], whole[width + COUNT]
     if stale_halves:
         clusters.seen[1, cluster] = changes[1]
         # Less than this is rounding, as between halves of equal rows.

@@ -9,20 +9,12 @@ from numpy import float32, int32
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.search.arrays import (
-    COUNT,
-    LANES,
-    Clusters,
-    Format,
-    SampleRows,
-    SearchBuffers,
-    Sweep,
-)
+from streamkm.kernels.search.arrays import LANES, Clusters, Format, SampleRows, SearchBuffers, Sweep
 from streamkm.kernels.search.moves import apply_moves, part_of, prefetch_moving, update_center
 from streamkm.kernels.search.neighbours import renew_list, scramble, sort_by_votes
 from streamkm.kernels.search.proposals import propose
-from streamkm.kernels.search.tasks import begin_task, finish_task, wait_for_tasks
 from streamkm.kernels.simd import view
+from streamkm.kernels.threads import begin_task, finish_task, wait_for_tasks
 
 # Step 0 arranges the rows. These three follow for each batch, and the last two renew the lists.
 PROPOSE, MOVE, UPDATE = range(1, 4)
@@ -45,7 +37,7 @@ def run_steps(
         batch, kind = (step - 1) // 3, (step - 1) % 3 + 1
         if step == 0:
             if part == 0:
-                _arrange(sample, clusters, form, sweep, buffers.counts)
+                _arrange(sample, clusters, sweep, buffers.counts)
         elif batch == sweep.batches:
             buffers.counts[: len(clusters.gains)] = -1
             listing = sweep.live if kind == 1 else sweep.renewed
@@ -58,9 +50,9 @@ def run_steps(
                     renew_list(clusters, form, sweep, cluster, buffers)
         elif kind == UPDATE:
             with_halves = sweep.updates_halves and batch == sweep.batches - 1
-            for cluster in range(len(clusters.gains)):
+            for place, cluster in enumerate(sweep.updated):
                 if part_of(cluster, parts) == part:
-                    update_center(clusters, form, cluster, with_halves, buffers.values)
+                    update_center(clusters, form, cluster, place, with_halves, buffers.values)
         elif kind == MOVE:
             start, stop = sample.batch_starts[batch], sample.batch_starts[batch + 1]
             for tile in range(start, stop):
@@ -76,14 +68,12 @@ def run_steps(
 
 
 @inline
-def _arrange(
-    sample: SampleRows, clusters: Clusters, form: Format, sweep: Sweep, counts: Array
-) -> None:
+def _arrange(sample: SampleRows, clusters: Clusters, sweep: Sweep, counts: Array) -> None:
     """Sort the active rows into tiles, by batch and then by cluster."""
     capacity, batches = len(clusters.gains), sweep.batches
     offsets, masks, places = counts[:capacity], counts[capacity:], counts[2 * capacity :]
     for cluster in range(capacity):
-        size, shares = clusters.sums[0, cluster, form.width + COUNT], 1
+        size, shares = clusters.sizes[cluster], 1
         while shares < batches and (size >= 2 * shares * SHORTEST_RUN or cluster == capacity - 1):
             shares *= 2
         offsets[cluster], masks[cluster] = scramble(sweep.salt * capacity + cluster), shares - 1

@@ -14,6 +14,7 @@ from streamkm.core.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather_and_run
 from streamkm.kmeans.init.auto.driver import SearchDriver, schedule_for
+from streamkm.kmeans.init.auto.groups import probe
 from streamkm.kmeans.init.auto.schedule import EFFORTS
 from streamkm.kmeans.init.model_selection import Candidates, silhouette_shape
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
@@ -36,7 +37,9 @@ def initialize(
     rng = CounterRng.from_seed(settings.seed)
     saved = so_far.search if so_far else None
     if settings.init == "auto":
-        yield from SearchDriver(data, ks, settings).run(saved, resumable)
+        yield from SearchDriver(data, ks, settings).run(
+            saved, resumable, partial(probe, data, settings.probes)
+        )
     elif len(ks) == 1 and settings.n_init == 1:
         chosen = so_far.centers if so_far else None
         yield from _initialize_once(data, ks[0], settings.init, rng, chosen)
@@ -62,14 +65,18 @@ def stop_criteria(data: Dataset, k: int, settings: Settings) -> StopCriteria:
     return StopCriteria(settings.max_iter, settings.tol, negligible, min_iter=int(is_cheap))
 
 
-def working_bytes(count: int, width: int, ks: Sequence[int], settings: Settings) -> int:
-    """What `initialize` needs beside the centers, and cannot keep in scratch files."""
+def working_bytes(
+    count: int, width: int, ks: Sequence[int], settings: Settings, share: float
+) -> int:
+    """What `initialize` cannot keep in scratch files, on a rank with that share of the rows."""
     if not isinstance(settings.init, str):
         return 0
     schedule, k = schedule_for(count, width, ks, settings), max(ks)
     needed, sampled = 0, schedule.sample_size
     if settings.init == "auto":
-        needed = 112 * sampled + schedule.capacity * (24 * schedule.list_length + 1500)
+        needed = int((96 * share + 16) * sampled) + schedule.capacity * (
+            24 * schedule.list_length + 500
+        )
     elif settings.init == "k-means++":
         needed = (144 + 40 * int(math.log(k))) * min(count, plus_plus_size(k))
     if schedule.compares:

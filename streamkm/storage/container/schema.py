@@ -44,6 +44,8 @@ class RunAttributes(ContainerAttributes):
     settings: dict[str, Any] = field(default_factory=dict)
     candidates: list[dict[str, Any]] = field(default_factory=list)
     weights_source: list[str] | None = None
+    probes: int | None = None  # That these labels were found with.
+    exact_share: float | None = None  # Of the labels, on a sample, if there were probes.
     predicted: bool | None = None  # True if `predict` wrote the run.
     # What it takes to continue the run; see `Checkpoint`.
     fall: float | None = None

@@ -21,8 +21,9 @@ ZSTD_LEVEL = 1  # Higher levels gain little on numbers.
 AXES = {
     "rows": ("row", "column"),
     **dict.fromkeys(("top_labels", "top_distances"), ("row", "place")),
-    **dict.fromkeys(("centers", "sizes"), ("cluster", "column")),
+    **dict.fromkeys(("centers", "sizes", "parents"), ("cluster", "column")),
     **dict.fromkeys(("mean", "scale"), ("column",)),
+    "group_centers": ("group", "column"),
     "history": ("iteration",),
     "checksums": ("chunk",),
 }

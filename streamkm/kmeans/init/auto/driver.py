@@ -1,6 +1,6 @@
 """Taking the search through its schedule: with candidates, checkpoints and progress."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,13 +26,49 @@ def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) 
 
 
 class SearchDriver:
+    _rows: Dataset  # The sample.
+    _search: Search
+    _candidates: Candidates
+
     def __init__(self, data: Dataset, ks: Sequence[int], settings: Settings) -> None:
         self._data, self._rng = data, CounterRng.from_seed(settings.seed)
         self._schedule = schedule_for(data.count, data.width, ks, settings)
         self._wider: Sample | None = None  # The sample with far rows, once the search has those.
 
-    def run(self, saved: SearchState | None, resumable: bool) -> Iterator[InitialCenters]:
-        """Yield the state after each step if `resumable`, and at last the centers."""
+    def run(
+        self, saved: SearchState | None, resumable: bool, probe: Callable[[Array], Array | None]
+    ) -> Iterator[InitialCenters]:
+        """Yield the state after each step if `resumable`, and at last the centers.
+
+        `probe` prepares the rows to meet some centers, and gives those centers' groups.
+        """
+        data, sample = self._data, (yield from self.search(saved, resumable))
+        partition, k, table = self._search.partition, self._steps[-1].k, self._candidates.table()
+        centers, slots = partition.centers(k), np.resize(partition.live(), k)
+        neighbours, is_int8 = partition.neighbours, partition.sample.form.is_int8
+        scores = self._candidates.scores
+        del partition, self._search, self._rows, self._candidates  # Their memory is needed now.
+        groups = probe(centers)
+        if not self._wider and len(sample.indices) < data.count - data.incomplete and k > 1:
+            data.begin("looking for far rows")
+            if wider := with_far_rows(data, sample, centers):
+                # Search again from the exact labels, with the far rows in the sample.
+                labels = 2 * slots[data.values_at(wider.indices, data.labels)]
+                del centers
+                data.forget_assignment()
+                self._wider, self._rows = wider, wider.take(data)
+                self._begin(is_int8, k)
+                start = Snapshot(self._rows.own_part(labels), neighbours)
+                self._search.restore(start, self._search.seeds, share=1)
+                self._candidates.scores = scores
+                yield from self._take_steps(resumable)
+                groups = probe(centers := self.centers())
+        yield InitialCenters(centers, candidates=table, group_centers=groups)
+
+    def search(
+        self, saved: SearchState | None, resumable: bool
+    ) -> Generator[InitialCenters, None, Sample]:
+        """On the sample alone, which it returns."""
         data = self._data
         saved = saved if saved and saved.notes["method"] == METHOD else None
         data.begin("sampling", passes=None)
@@ -46,13 +82,11 @@ class SearchDriver:
         else:
             self._begin(is_int8=WIDEST_FLOAT < data.width <= WIDEST_INT8)
         yield from self._take_steps(resumable)
-        k = self._steps[-1].k
-        if not self._wider and self._rows.count < data.count - data.incomplete and k > 1:
-            data.begin("looking for far rows")
-            if wider := with_far_rows(data, sample, self._search.centers(k)):
-                self._widen(wider, k)
-                yield from self._take_steps(resumable)
-        yield InitialCenters(self._search.centers(k), candidates=self._candidates.table())
+        return sample
+
+    def centers(self) -> Array:
+        """If the sample has too few distinct rows for k, some repeat."""
+        return self._search.partition.centers(self._steps[-1].k)
 
     def _take_steps(self, resumable: bool) -> Iterator[InitialCenters]:
         while self._done < len(self._steps):
@@ -101,18 +135,6 @@ class SearchDriver:
         if step.share == 1 and search.sample.form.is_int8 and search.is_limited_by_rounding():
             del search, self._search
             self._begin(is_int8=False)
-
-    def _widen(self, sample: Sample, k: int) -> None:
-        """Search again from the exact labels, with far rows in the sample."""
-        partition, is_int8 = self._search.partition, self._search.sample.form.is_int8
-        slots, neighbours = np.resize(partition.live(), k), partition.neighbours
-        labels = 2 * slots[self._data.values_at(sample.indices, self._data.labels)]
-        scores = self._candidates.scores
-        del partition, self._search, self._rows, self._candidates
-        self._wider, self._rows = sample, sample.take(self._data)
-        self._begin(is_int8, k)
-        self._candidates.scores, start = scores, Snapshot(self._rows.own_part(labels), neighbours)
-        self._search.restore(start, self._search.seeds, share=1)
 
     def _state(self) -> SearchState:
         search, arrays = self._search, {}

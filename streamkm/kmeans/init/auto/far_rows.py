@@ -16,7 +16,7 @@ def with_far_rows(data: Dataset, sample: Sample, centers: Array) -> Sample | Non
     This costs no pass, since Lloyd's loop would begin with the same assignment.
     """
     sums = data.assign(centers, measure=True, keep=True)
-    loss, sizes, limit = sums.loss, sums.counts.copy(), FAR * sums.loss / data.count
+    loss, sizes, limit = sums.loss, sums.counts, FAR * sums.loss / data.count
 
     def losses(rows: slice) -> Array:
         values = data.squared[rows] * data.weights_of(rows) if data.weighted else data.squared[rows]

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.distance import to_unit_length
 from streamkm.core.rng import CounterRng
 from streamkm.data.coded_sample import CodedSample
 from streamkm.data.dataset import Dataset
@@ -101,12 +100,6 @@ class Search:
     def admit(self, step: Step) -> None:
         """`take` has given labels to the rows that join."""
 
-    def centers(self, k: int) -> Array:
-        """If the sample has too few distinct rows for k, some repeat."""
-        means = self.partition.centers()
-        means = to_unit_length(means) if self.sample.form.spherical else means
-        return np.resize(means, (k, means.shape[1]))
-
     def labels(self) -> Array:
         """Of this rank's rows."""
         return self.sample.labels >> 1
@@ -141,7 +134,7 @@ class Search:
         partition = self.partition
         best = (-gains).argsort(kind="stable")[:count]
         parents = best[gains[best] > floor * gains[best[len(best) // 4]]]
-        if len(unseeded := ((partition.sizes[0] > 1) & (partition.gains == 0)).nonzero()[0]):
+        if len(unseeded := ((partition.sizes > 1) & (partition.gains == 0)).nonzero()[0]):
             partition.reseed(unseeded, self.seeds)
         partition.split(parents, self.seeds)
 

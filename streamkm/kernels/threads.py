@@ -1,4 +1,4 @@
-"""Numbered tasks that threads take in turn, with no trip through Python between the steps.
+"""How threads meet with no trip through Python: by numbered tasks, and by locks.
 
 A thread waits only for tasks that others have already begun. So the work ends however few threads
 come, and however late.
@@ -30,6 +30,18 @@ def finish_task(counters: Array) -> None:
 def wait_for_tasks(counters: Array, count: int) -> None:
     while _read(counters, FINISHED) < count:
         _yield_core()
+
+
+@inline
+def lock(locks: Array, index: int) -> None:
+    while _add(locks, index, 1):
+        _add(locks, index, -1)
+        _yield_core()
+
+
+@inline
+def unlock(locks: Array, index: int) -> None:
+    _add(locks, index, -1)
 
 
 @operation

@@ -1,0 +1,115 @@
+"""Lloyd's assignments on the CPU: exact ones with bounds, or those that probe a few groups."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.exact_sums import FixedPoint
+from streamkm.engines.cpu.caches import BoundsCache, tile_length
+from streamkm.engines.cpu.center_groups import distinct_centers, group_alike
+from streamkm.engines.cpu.packed_centers import PackedCenters, as_exact
+from streamkm.engines.cpu.screening import Screening
+from streamkm.engines.cpu.thread_sums import ThreadSums
+from streamkm.engines.interface import Assigner, Block, ClusterSums
+from streamkm.runtime.passes import Pass
+from streamkm.runtime.scratch import ScratchArray
+
+TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
+VALUES_AT_ONCE = 1 << 18
+NOTHING = np.empty(0)
+
+
+class CpuAssigner(Assigner):
+    def __init__(
+        self, screening: Screening, weights: ScratchArray | None, fixed_point: FixedPoint
+    ) -> None:
+        super().__init__(screening.rows, weights, fixed_point)
+        self._screening = screening
+
+    def start_over(self, k: int) -> None:
+        self._sums = ThreadSums(partial(self.new_sums, k), self.rows.runtime.pool.threads)
+
+    def sums(self) -> ClusterSums:
+        return self._sums.merged()
+
+    def assign(self, measure: bool, resumable: Pass) -> None:
+        exact = as_exact(self.centers)
+        label, workspace = self._labeller(exact, resumable), self._screening.workspace
+
+        def assign_block(block: Block) -> None:
+            labels, before = self.labels[block.rows], np.empty(len(block.stored) + 8, np.int32)
+            before[:-8] = labels
+            label(block, labels)
+            weights = NOTHING if self.weights is None else self.weights[block.rows]
+            squared = self.squared[block.rows] if measure else NOTHING
+            workspace.accumulate(block, weights, exact, before, labels, squared, self._sums)
+
+        self.rows.map(assign_block, resumable=resumable)
+
+    @abstractmethod
+    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
+        """What sets a block's labels, in this pass."""
+
+
+class ProbingAssigner(CpuAssigner):
+    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
+        nearest = self._screening.top_k(exact, 1, self.probing)
+
+        def label(block: Block, labels: Array) -> None:
+            labels[:] = nearest(block, None)[0][:, 0]
+
+        return label
+
+
+class BoundedAssigner(CpuAssigner):
+    def start_over(self, k: int) -> None:
+        super().start_over(k)
+        self._bounds = BoundsCache(self.rows)
+        self._bounded: Array | None = None  # The centers that the bounds hold for.
+        self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
+
+    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
+        drift, members = self._drift(exact), distinct_centers(self.centers)
+        # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
+        fresh = (
+            self._bounded is None
+            or resumable.is_resumed
+            or sum(self._visits) > 0.97 * self.rows.count * len(self._packed.groups.drift)
+            or not np.array_equal(members, self._members)
+        )
+        if fresh:
+            self._regroup(drift, members)
+        self._bounded, self._visits = None if resumable.is_resumed else exact, []
+        packed, workspace = self._packed, self._screening.workspace
+        packed.place(exact)
+        packed.note_drift(drift)
+
+        def label(block: Block, labels: Array) -> None:
+            visits = workspace.label(block, packed, labels, self._bounds[block.number], fresh)
+            self._visits.append(0 if fresh else visits)
+
+        return label
+
+    def _regroup(self, drift: Array, members: Array) -> None:
+        self._screening.choose_codes(self.centers, TYPICALLY_SCREENED)
+        quantizer = self._screening.codes.quantizer
+        self._bounds.allocate(len(members), tile_length(quantizer))
+        self._screening.codes.allocate()
+        size = self._bounds.group_size
+        order = group_alike(self.centers, members, drift[members], size)
+        vars(self).pop("_packed", None)  # Its memory is free for the next.
+        self._members, self._packed = members, PackedCenters(quantizer, len(drift), order, size)
+
+    def _drift(self, exact: Array) -> Array:
+        """How far each center has moved since the last assignment, rounded up."""
+        squares, step = np.zeros(len(exact)), VALUES_AT_ONCE // exact.shape[1] + 1
+        quantizer = self._screening.codes.quantizer
+        with np.errstate(over="ignore"):
+            for first in range(0, len(exact), step):
+                if self._bounded is not None:
+                    moves = exact[first : first + step] - self._bounded[first : first + step]
+                    squares[first : first + step] = np.vecdot(moves, moves)
+            return (np.sqrt(squares) * quantizer.unit * (1 + quantizer.slack)).astype(np.float32)

@@ -1,0 +1,56 @@
+"""One rank's codes and working space, and the search for the nearest few centers with them."""
+
+import numpy as np
+
+from streamkm.core.arrays import Array
+from streamkm.core.normalization import Normalization
+from streamkm.engines.cpu.caches import CodesCache
+from streamkm.engines.cpu.packed_centers import GroupedCenters, as_exact
+from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
+from streamkm.engines.cpu.workspace import Workspace
+from streamkm.engines.interface import Block, Probing, RowSource, TopK
+
+
+class Screening:
+    def __init__(self, rows: RowSource, normalization: Normalization, typical_rows: Array) -> None:
+        self.rows, self._normalization, self._typical_rows = rows, normalization, typical_rows
+        self._use_codes(is_int8=False)
+
+    def choose_codes(self, centers: Array, screened: float) -> None:
+        """16 bits or 8, whichever is faster if that share of the pairs is screened."""
+        centers = centers[:, : self.rows.width]
+        is_int8 = int8_pays(self.codes.quantizer, self._typical_rows, centers, screened)
+        if is_int8 != self.codes.quantizer.is_int8:
+            self._use_codes(is_int8)
+
+    def top_k(self, centers: Array, m: int, probing: Probing | None) -> TopK:
+        if probing:
+            self.choose_codes(centers, probing.probes / len(probing.group_centers))
+        else:
+            if not self.rows.revisited and m == 1:
+                self.choose_codes(centers, screened=1.0)
+            self.codes.allocate()
+        workspace, quantizer = self.workspace, self.codes.quantizer
+        packed = GroupedCenters(quantizer, as_exact(centers), probing and probing.parents)
+        groups = probing and GroupedCenters(quantizer, as_exact(probing.group_centers))
+
+        def ranked(block: Block, limits: Array | None) -> tuple[Array, Array]:
+            labels, squared = _places(len(block.stored), m, limits)
+            if probing and groups:
+                probed, distances = _places(len(block.stored), probing.probes, None)
+                workspace.probe(block, groups, probed, distances, packed, labels, squared)
+            else:
+                workspace.top_k(block, packed, labels, squared)
+            return labels, squared
+
+        return ranked
+
+    def _use_codes(self, is_int8: bool) -> None:
+        self.codes: CodesCache = CodesCache(self.rows, make_quantizer(self._typical_rows, is_int8))
+        self.workspace = Workspace(self._normalization, self.codes)
+
+
+def _places(count: int, m: int, limits: Array | None) -> tuple[Array, Array]:
+    squared = np.empty((count, m))
+    squared[:] = np.inf if limits is None else limits[:, None]
+    return np.full((count, m), -1, np.int32), squared
