@@ -14,7 +14,7 @@ from streamkm.engines.cpu.quantizer_choice import origin_and_unit
 from streamkm.engines.interface import Block
 from streamkm.kernels.cpu.accumulate import add_all_exactly
 from streamkm.kernels.cpu.raw_rows import raw_rows
-from streamkm.kernels.search.arrays import LANES, Format, SampleRows
+from streamkm.kernels.search.arrays import LANES, ROW_FIGURES, Format, SampleRows
 from streamkm.kernels.search.encoding import encode_sample
 
 TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18
@@ -38,26 +38,21 @@ class CodedSample:
         pitch = width // 4 if is_int8 else rows.width
         self.form = Format(is_int8, width, pitch, rows.config.spherical, 0.0)
         self._words = self.runtime.scratch.zeros((count, pitch), np.int32)
-        scales, norms, peaks = self._encode()
-
-        weights, self.mean_weight = np.ones(count, np.float32), 1.0
+        figures = np.empty((count, ROW_FIGURES), np.float32)
+        keys, self.labels = np.empty(count, np.uint32), np.empty(count, np.int32)
+        self.mean_weight = 1.0
         if rows.weights is not None:
             self.mean_weight = self._total(rows.weights[:]) / rows.count
-            steps = np.rint(rows.weights[:] / self.mean_weight / LIGHTEST)
-            weights = (np.maximum(steps, 1) * LIGHTEST).astype(np.float32)
-        largest_sum = self._total(weights * peaks)
-        self.form = self.form._replace(rounder=math.ldexp(6.0, math.frexp(largest_sum)[1]))
+        totals = self._encode(figures, keys, rng)
+        self.form = self.form._replace(rounder=math.ldexp(6.0, math.frexp(totals[0])[1]))
         # The loss if no cluster explained anything, and the part of it that is int8's rounding.
-        self.total_loss = self._total(weights * (norms + self.form.spherical))
-        self.noise = self._total(weights * scales**2) * rows.width / 12 if is_int8 else 0.0
+        self.total_loss, self.noise = totals[1], totals[2] * rows.width / 12 if is_int8 else 0.0
 
-        keys = (rng.uniform(count, rows.first) * 2**32).astype(np.uint32)
         self.share = 0.0
-        self.labels = np.empty(count, np.int32)
         most = self.runtime.memory.paged_bytes // (4 * pitch) if self._words.in_file else count
         step = max(most, 1)
         self._slices = [slice(at, min(at + step, count)) for at in range(0, count or 1, step)]
-        per_row = scales.astype(np.float32), norms.astype(np.float32), weights, keys, self.labels
+        per_row = figures, keys, self.labels
         self._parts = [self._part(own, per_row, runs, batches) for own in self._slices]
         self.no_rows = self._parts[0]  # For the steps that read only the clusters.
         self.is_whole = len(self._parts) == 1 and self.runtime.comm.size == 1
@@ -83,16 +78,29 @@ class CodedSample:
         fields = [self.rows.first + rows.start, words, *(values[rows] for values in per_row)]
         return SampleRows._make([*fields, *sizes, *lanes])
 
-    def _encode(self) -> Array:
-        stats, origin = np.empty((self.rows.blocks.count, 3)), padded(self.origin)
+    def _encode(self, figures: Array, keys: Array, rng: CounterRng) -> list[float]:
+        """Also gives the weighted sums of the rows' largest values, losses and squared scales."""
+        origin, sample = padded(self.origin), self.rows
 
-        def encode(block: Block) -> None:
-            rows = raw_rows(block.stored, self.rows.config.normalization)
-            into = self._words[block.rows], stats[block.rows], np.zeros(self.form.width)
-            encode_sample(rows, origin, self.unit, self.form, *into)
+        def encode(block: Block) -> Array:
+            rows, count = raw_rows(block.stored, sample.config.normalization), len(block.stored)
+            stats, row = np.empty((count, 3)), np.zeros(self.form.width)
+            encode_sample(rows, origin, self.unit, self.form, self._words[block.rows], stats, row)
+            scales, norms, peaks = stats.T
+            steps = np.rint(sample.weights_of(block.rows) / self.mean_weight / LIGHTEST)
+            weights = (np.maximum(steps, 1) * LIGHTEST).astype(np.float32)
+            for column, values in enumerate((scales, norms, weights)):
+                figures[block.rows, column] = values
+            keys[block.rows] = rng.uniform(count, sample.first + block.rows.start) * 2**32
+            totals = new_accumulator(3)
+            for total, terms in zip(
+                totals, (peaks, norms + self.form.spherical, scales**2), strict=True
+            ):
+                add_all_exactly(total, weights * terms)
+            return totals
 
-        self.rows.map(encode)
-        return np.ascontiguousarray(stats.T)
+        self.runtime.comm.allreduce(totals := sum(sample.map(encode), new_accumulator(3)))
+        return [*map(rounded_value, totals)]
 
     def _total(self, values: Array) -> float:
         add_all_exactly(accumulator := new_accumulator(), values)

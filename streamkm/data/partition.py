@@ -29,6 +29,8 @@ from streamkm.kernels.threads import COUNTERS
 
 CENTERS_AT_ONCE = 128
 SUMS_AT_ONCE = 1 << 19  # In one reduction.
+LABELS_AT_ONCE = 1 << 16
+MOST_COPIES = 8  # Of the arrays for each cluster that threads fill apart.
 WORTH_A_COPY = 16 * MIB  # Larger sums are added up again if they are needed, which is seldom.
 WORTH_A_THREAD = 2e6  # Products, or about 50 µs. Less is done before a thread has woken.
 
@@ -122,8 +124,8 @@ class Partition:
         own_sums[:] = 0 if snapshot.own_sums is None else snapshot.own_sums
         for part in self.sample.parts() if snapshot.own_sums is None else ():
             labelled = np.flatnonzero(part.labels < 2 * (self.capacity - 1))
-            add_rows(part, self.sample.form, labelled, own_sums[0])
-            add_rows(part, self.sample.form, np.flatnonzero(part.labels & 1), own_sums[1])
+            self._add_rows(part, labelled, side=0)
+            self._add_rows(part, np.flatnonzero(part.labels & 1), side=1)
         self._update(slice(None))
 
     def sweep(self, salt: int, updates_halves: bool) -> int:
@@ -153,9 +155,11 @@ class Partition:
 
     def summary(self, unit: float) -> tuple[Array, Array]:
         """From the last sweep: the cost of dropping each cluster, and a seed for each half."""
-        costs, seeds = np.zeros(self.capacity, np.int64), np.zeros(2 * self.capacity, np.int64)
+        threads = self._threads_for(50 * self.sample.share * len(self.sample.labels))
+        found = np.zeros((min(threads, MOST_COPIES), 3 * self.capacity), np.int64)
         for part in self.sample.parts():
-            summarize(part, self._last, unit, costs, seeds)
+            self._pool.map(partial(summarize, part, self._last, unit, found), range(len(found)))
+        costs, seeds = found[:, : self.capacity].sum(axis=0), found[:, self.capacity :].max(axis=0)
         self._comm.allreduce(costs)
         self._comm.allreduce(seeds, maximum=True)
         return costs * unit, seeds
@@ -166,7 +170,7 @@ class Partition:
         children = (self.sizes == 0).nonzero()[0][: len(parents)]
         renamed, twins = (np.arange(n * self.capacity, dtype=np.int32) for n in (2, 1))
         renamed[2 * parents + 1], twins[parents] = 2 * children, children
-        self.sample.labels[:] = renamed.take(self.sample.labels)
+        self._rename(renamed)
         for first in range(0, len(parents), step := SUMS_AT_ONCE // own_sums.shape[2] + 1):
             part = parents[first : first + step]
             own_sums[0, children[first : first + step]] = own_sums[1, part]
@@ -178,9 +182,9 @@ class Partition:
 
     def reseed(self, clusters: Array, seeds: Array) -> None:
         """Start these clusters' halves anew."""
-        kept = np.full(self.capacity, -1, np.int32)
-        kept[clusters] = -2
-        self.sample.labels &= kept.take(self.sample.labels >> 1)
+        renamed = np.arange(2 * self.capacity, dtype=np.int32)
+        renamed[2 * clusters + 1] -= 1
+        self._rename(renamed)
         self._clusters.own_sums[1, clusters] = 0
         self._seed(clusters, seeds.reshape(-1, 2)[clusters].max(axis=1))
 
@@ -198,8 +202,21 @@ class Partition:
             is_here = (seeds >> 32 > 0) & (rows >= 0) & (rows < len(part.labels))
             rows = rows[is_here][part.labels[rows[is_here]] == 2 * clusters[is_here]]
             part.labels[rows] |= 1
-            add_rows(part, self.sample.form, rows, self._clusters.own_sums[1])
+            self._add_rows(part, rows, side=1)
         self._update(clusters)
+
+    def _rename(self, renamed: Array) -> None:
+        labels = self.sample.labels
+        parts = [labels[at : at + LABELS_AT_ONCE] for at in range(0, len(labels), LABELS_AT_ONCE)]
+        self._pool.map(lambda part: renamed.take(part, out=part, mode="clip"), parts)
+
+    def _threads_for(self, work: float) -> int:
+        return max(min(int(work // WORTH_A_THREAD), self._pool.threads), 1)
+
+    def _add_rows(self, part: SampleRows, rows: Array, side: int) -> None:
+        threads = self._threads_for(16 * len(rows) * self.sample.form.width)
+        given = part, self.sample.form, rows, self._clusters.own_sums[side], threads
+        self._pool.map(partial(add_rows, *given), range(threads))
 
     def _update(self, clusters: Array | slice) -> None:
         self._clusters.seen[:, clusters] = np.nan
@@ -225,7 +242,7 @@ class Partition:
             self._run([self.sample.no_rows], step, step, work)
 
     def _run(self, parts: Iterable[SampleRows], first: int, last: int, work: float) -> None:
-        buffers = self._buffers[: int(work // WORTH_A_THREAD) or 1]
+        buffers = self._buffers[: self._threads_for(work)]
         for rows in parts:
             self._counters.fill(0)
             given = rows, self._clusters, self.sample.form, self._last, first, last, len(buffers)

@@ -11,6 +11,7 @@ from streamkm.data.probing import CenterGrouping, parents_of
 from streamkm.engines.interface import EngineFactory, Probing
 from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
+from streamkm.kmeans.init.auto.schedule import group_count
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.storage.table import Table
 
@@ -29,7 +30,7 @@ def advise_probes(
     if not probes and k >= 1024 and seconds > LONG_SECONDS:
         advice = (
             f"Each pass of exact labels will take about {counted(round(seconds / 60), 'minute')}. "
-            f"With `--probes 8`, a row meets about {8 * round(k**0.5):,} of the {k:,} centers, "
+            f"With `--probes 8`, a row meets about {8 * group_count(k):,} of the {k:,} centers, "
             "and the run reports how many labels are still exact."
         )
         runtime.progress.say(runtime.progress.spell_options(advice))

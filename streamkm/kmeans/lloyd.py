@@ -22,7 +22,8 @@ class StopCriteria:
     max_iter: int
     tol: float
     negligible: float = 0.0  # Also stop before an update that gains less than this share,
-    min_iter: int = 0  # once there have been so many.
+    min_iter: int = 0  # once there have been so many,
+    spare: int = 0  # even if so many clusters are empty.
 
 
 def iterate(
@@ -52,7 +53,7 @@ def iterate(
             or 1.5 * step.loss_decrease <= criteria.tol * last
         )
         may_end |= step.loss_decrease < 20 * criteria.negligible * last
-        totals = data.assign(step.centers, measure=may_end or step.relocated)
+        totals = data.assign(step.centers, measure=may_end or step.relocated > 0)
         loss_decrease = step.loss_decrease + totals.gain
         loss, last_summed_loss = last - loss_decrease, state.last_summed_loss
         if loss <= CANCELLED * last_summed_loss:
@@ -76,8 +77,12 @@ def _has_converged(state: LloydState, step: CenterUpdate, criteria: StopCriteria
     loss, tol = state.history[-1], criteria.tol
     if loss == 0:
         return True
-    may_stop = state.iteration >= criteria.min_iter and criteria.negligible and not step.relocated
-    if may_stop and step.loss_decrease < min(criteria.negligible, LARGE_DECREASE) * loss:
+    may_stop = state.iteration >= criteria.min_iter and step.relocated <= criteria.spare
+    if (
+        may_stop
+        and criteria.negligible > 0
+        and step.loss_decrease < min(criteria.negligible, LARGE_DECREASE) * loss
+    ):
         return True
     # One far row can make up the whole loss, and hold it steady until its cluster empties.
     if (

@@ -21,7 +21,7 @@ VALUES_AT_ONCE, VALUES_A_THREAD = 1 << 18, 1 << 15
 class CenterUpdate:
     centers: Array
     loss_decrease: float  # Of the loss, if every row kept its label.
-    relocated: bool
+    relocated: int  # Empty clusters that were given a row.
 
 
 class _Relocation(NamedTuple):
@@ -55,7 +55,7 @@ def update(data: Dataset, centers: Array, totals: ClusterTotals) -> CenterUpdate
             shifts[(new == old).all(axis=1)] = 0
         moved[part] = new
         gains += (masses * shifts).tolist()
-    return CenterUpdate(moved, math.fsum(gains), bool(relocation))
+    return CenterUpdate(moved, math.fsum(gains), len(relocation.targets) if relocation else 0)
 
 
 def _means(data: Dataset, sums: ClusterSums, centers: Array) -> tuple[Array, Array, Array]:

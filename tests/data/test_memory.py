@@ -121,8 +121,8 @@ def test_very_wide_rows_are_standardized_in_bands(tmp_path):
 
 def test_a_budget_too_small_for_the_centers_is_refused_with_the_amount():
     rows, options = blobs(3000, 100), {"init": "random", "max_iter": 0}
-    with pytest.raises(streamkm.StreamkmError, match="the budget is 10M") as refusal:
-        streamkm.cluster(rows, 2000, memory="10M", **options)
+    with pytest.raises(streamkm.StreamkmError, match="the budget is 5M") as refusal:
+        streamkm.cluster(rows, 2000, memory="5M", **options)
     needed = re.search(r"memory='(\S+)'", str(refusal.value))[1]
     assert len(streamkm.cluster(rows, 2000, memory=needed, **options).centers) == 2000
 

@@ -16,6 +16,7 @@ EXTRA_COLUMNS = 8
 
 # Beside a center's code: its scale and squared norm, its weight, and Hartigan's factor for joining.
 SCALE, NORM, WEIGHT, FACTOR = range(CENTER_STATS := 4)
+ROW_FIGURES = 3  # The first three of those.
 
 
 class Format(NamedTuple):
@@ -31,9 +32,7 @@ class SampleRows(NamedTuple):
 
     first: int  # Among the rows of all ranks.
     words: Array  # int32, flat, with LANES of padding
-    scales: Array  # (n,) float32
-    norms: Array  # (n,) float32: squared
-    weights: Array  # (n,) float32
+    figures: Array  # (n, ROW_FIGURES) float32
     keys: Array  # (n,) uint32: random
     labels: Array  # (n,) int32
     active: Array  # int32: the rows that take part

@@ -8,7 +8,7 @@ from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.cpu.quantize import ROUNDER
 from streamkm.kernels.cpu.raw_rows import RawRows, add_lanes, largest_lane, read_row
-from streamkm.kernels.search.arrays import Format, SampleRows
+from streamkm.kernels.search.arrays import ROW_FIGURES, Format, SampleRows
 from streamkm.kernels.simd import convert, load, maximum, prefetch, splat, store, view
 
 # A row farther out than this many typical ones is moved in, or the sums would lose the others.
@@ -86,7 +86,8 @@ def _store_bytes(values: Any, words: Array, column: int) -> Any:
 
 
 @inline
-def prefetch_code(sample: SampleRows, row: int, form: Format) -> None:
+def prefetch_row(sample: SampleRows, row: int, form: Format) -> None:
+    prefetch(sample.figures.ctypes.data + 4 * ROW_FIGURES * row)
     start = sample.words.ctypes.data + 4 * row * form.pitch
     for offset in range(0, min(4 * form.pitch, 1024) + 60, 64):
         prefetch(start + offset)

@@ -24,7 +24,7 @@ from streamkm.kernels.search.arrays import (
     Format,
     SampleRows,
 )
-from streamkm.kernels.search.encoding import decoded, encode_center, prefetch_code
+from streamkm.kernels.search.encoding import decoded, encode_center, prefetch_row
 from streamkm.kernels.simd import as_bits, iota, load, store, where
 
 
@@ -40,7 +40,7 @@ def prefetch_moving(sample: SampleRows, form: Format, tile: int, part: int, part
     while moving:
         place = tile * LANES + lowest_bit(moving)
         if is_mine or part_of(sample.new[place] >> 1, parts) == part:
-            prefetch_code(sample, sample.rows[place], form)
+            prefetch_row(sample, sample.rows[place], form)
         moving &= moving - 1
 
 
@@ -79,16 +79,22 @@ def apply_moves(
 
 
 @kernel
-def add_rows(sample: SampleRows, form: Format, rows: Array, sums: Array) -> None:
+def add_rows(
+    sample: SampleRows, form: Format, rows: Array, sums: Array, parts: int, part: int
+) -> None:
     """Add each of these rows to the sum of its cluster."""
     for row in rows:
-        _add_row(sample, form, row, 1.0, sums[sample.labels[row] >> 1])
+        if part_of(sample.labels[row] >> 1, parts) == part:
+            _add_row(sample, form, row, 1.0, sums[sample.labels[row] >> 1])
 
 
 @inline
 def _add_row(sample: SampleRows, form: Format, row: int, sign: float, sums: Array) -> None:
-    weight = sign * sample.weights[row]
-    factor, columns = weight * sample.scales[row], form.width if form.is_int8 else form.pitch
+    weight = sign * sample.figures[row, WEIGHT]
+    factor, columns = (
+        weight * sample.figures[row, SCALE],
+        form.width if form.is_int8 else form.pitch,
+    )
     for j in range(0, form.width, 8):
         term = decoded(sample.words, row * form.pitch, j, form) * factor + form.rounder
         store(sums, j, load(sums, j, 8) + where(iota(8) < columns - j, term - form.rounder, 0))

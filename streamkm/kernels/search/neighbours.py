@@ -25,16 +25,21 @@ from streamkm.kernels.search.arrays import (
 from streamkm.kernels.simd import (
     add_runs,
     convert,
+    gather,
     iota,
     lane,
     load,
+    minimum,
     pair_products,
+    prefetch,
     splat,
+    store,
     view,
     where,
 )
 
 POOL = 4  # Candidates that are drawn for each place on a list.
+RUN = 8
 
 
 @inline
@@ -62,16 +67,23 @@ def renew_list(
     if size >= min(length, len(sweep.live) - 1):
         clusters.neighbours[0, cluster, size:] = capacity - 1
         return
-    for attempt in range(kept, POOL * length):
-        bits = scramble((sweep.salt * capacity + cluster) * 1024 + attempt)
-        via, slot = ranked[cluster, _favour_first(bits, length)], _favour_first(bits >> 15, length)
-        if attempt < length or not clusters.stats[via, FACTOR] < np.inf:
-            via, slot = cluster, attempt % length
-        pool[found] = other = ranked[via, slot]
+    drawn = length - kept
+    for slot in range(drawn):
+        pool[slot] = ranked[cluster, kept + slot]
+    while drawn < POOL * length - kept:  # In runs, since each draw misses the cache.
+        bits = scramble((sweep.salt * capacity + cluster) * 1024 + drawn)
+        via = ranked[cluster, _favour_first(bits, length)]
+        slot = _favour_first(bits >> 15, length // RUN) * RUN
+        via = via if clusters.stats[via, FACTOR] < np.inf else cluster
+        store(pool, drawn, gather(ranked[via], minimum(iota(RUN) + slot, length - 1)))
+        drawn += RUN
+    for other in pool[:drawn]:
+        pool[found] = other
         found += (listed_by[other] != cluster) & (clusters.stats[other, FACTOR] < np.inf)
         listed_by[other] = cluster
     closeness, lowest, highest = buffers.pool[1], -(2**31), 2**31 - 1
     for i in range(found):
+        _prefetch_center(clusters, pool[min(i + 8, found - 1)])
         bits = view(float32(_closeness(clusters, form, cluster, pool[i])), int32)
         closeness[i] = bits ^ (bits >> 31 & 0x7FFFFFFF)  # Integers in the order of the floats.
     while found > length - size and lowest < highest:  # Bisect for a floor that leaves room.
@@ -85,6 +97,13 @@ def renew_list(
             clusters.neighbours[0, cluster, size] = pool[i]
             size += 1
     clusters.neighbours[0, cluster, size:] = capacity - 1
+
+
+@inline
+def _prefetch_center(clusters: Clusters, center: int) -> None:
+    size = 4 * clusters.codes.shape[1]
+    for offset in range(0, min(size, 512) + 60, 64):
+        prefetch(clusters.codes.ctypes.data + center * size + offset)
 
 
 @inline

@@ -17,6 +17,7 @@ from streamkm.kernels.search.arrays import (
     FACTOR,
     LANES,
     NORM,
+    ROW_FIGURES,
     SCALE,
     WEIGHT,
     Clusters,
@@ -25,7 +26,7 @@ from streamkm.kernels.search.arrays import (
     SearchBuffers,
     Sweep,
 )
-from streamkm.kernels.search.encoding import prefetch_code
+from streamkm.kernels.search.encoding import prefetch_row
 from streamkm.kernels.simd import (
     add_quad_products,
     convert,
@@ -52,12 +53,14 @@ def propose(
     sample: SampleRows, clusters: Clusters, form: Format, sweep: Sweep, tile: int, last: int,
     buffers: SearchBuffers,
 ) -> None:  # fmt: skip
-    """Fill in the tile's arrays from `old` to `errors`. `last` is this thread's last tile."""
+    """Fill in the tile's arrays from `new` to `errors`. `last` is this thread's last tile."""
     at, capacity, ids, stats = tile * LANES, len(clusters.gains), buffers.ids, clusters.stats
     rows = load(sample.rows, at, LANES)
-    old, cluster = gather(sample.labels, rows), sample.labels[sample.rows[at]] >> 1
+    old, cluster = load(sample.old, at, LANES), sample.old[at] >> 1
     _transpose_rows(sample.words, convert(rows, int64) * form.pitch, form, buffers.tile)
-    scales, norms = gather(sample.scales, rows) * -2, gather(sample.norms, rows)
+    figures = convert(rows, int64) * ROW_FIGURES
+    scales = gather_runs(sample.figures, figures, SCALE, 1, 1) * -2
+    norms = gather_runs(sample.figures, figures, NORM, 1, 1)
 
     compares_all = cluster == capacity - 1  # A row that has just been admitted.
     others = sweep.live if compares_all else clusters.neighbours[0, cluster, : len(sweep.live)]
@@ -72,7 +75,7 @@ def propose(
         for i in range(0, count, AT_ONCE):
             # The next tile's rows are fetched bit by bit, so that the requests do not queue.
             while fetched < min((i + AT_ONCE) * LANES // count, LANES):
-                prefetch_code(sample, sample.rows[upcoming + fetched], form)
+                prefetch_row(sample, sample.rows[upcoming + fetched], form)
                 fetched += 1
             _distances(clusters, form, buffers, i, scales, norms)
         if first < 0:
@@ -86,7 +89,7 @@ def propose(
                 where(cost < best, first + i, best_slot),
             )
 
-    weights = gather(sample.weights, rows)
+    weights = gather_runs(sample.figures, figures, WEIGHT, 1, 1)
     # On a sphere, a row pulls at a center only with the part of it that is across.
     pull = weights * maximum(whole * -0.25 + 1, 0) if form.spherical else weights
     other = gather(others, best_slot)
@@ -106,7 +109,6 @@ def propose(
         switching = where(a * b == 0, np.inf, _joining(across, where(in_first, b, a), pull))
         switched = where(in_first, old + 1, old - 1)
         new = where(switching < _staying(own, where(in_first, a, b), pull), switched, old)
-    store(sample.old, at, old)
     store(sample.new, at, where(joining < staying, other * 2, new))
     store(sample.slots, at, splat(int32(-1), LANES) if compares_all else best_slot)
     store(sample.margins, at, maximum(joining - whole, 0) * weights)

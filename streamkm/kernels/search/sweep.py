@@ -96,24 +96,29 @@ def _arrange(sample: SampleRows, clusters: Clusters, sweep: Sweep, counts: Array
     sample.batch_starts[batches] = tiles
     for row in sample.active:
         place = places[runs[row]]
-        sample.rows[place], places[runs[row]] = row, place + 1
+        sample.rows[place], sample.old[place], places[runs[row]] = (
+            row,
+            sample.labels[row],
+            place + 1,
+        )
     for tile in range(tiles):
         at = tile * LANES
         for place in range(at + sample.tile_sizes[tile], at + LANES):
-            sample.rows[place] = sample.rows[at]
+            sample.rows[place], sample.old[place] = sample.rows[at], sample.old[at]
 
 
 @kernel
-def summarize(sample: SampleRows, sweep: Sweep, unit: float, costs: Array, seeds: Array) -> None:
+def summarize(sample: SampleRows, sweep: Sweep, unit: float, found: Array, part: int) -> None:
     """From the last sweep: what dropping each cluster would cost, and a seed for each half.
 
     A cost is a whole number of `unit`. A seed is a row drawn by its error: its number is in the
-    low 32 bits of the largest value.
+    low 32 bits of the largest value. `found` (parts, 3 × capacity) has the costs, then the seeds.
     """
-    for tile in range(sample.batch_starts[sweep.batches]):
+    tiles, capacity = sample.batch_starts[sweep.batches], found.shape[1] // 3
+    costs, seeds = found[part, :capacity], found[part, capacity:]
+    for tile in range(tiles * part // len(found), tiles * (part + 1) // len(found)):
         for place in range(tile * LANES, tile * LANES + sample.tile_sizes[tile]):
-            row = sample.rows[place]
-            label, number = sample.labels[row], sample.first + row
+            label, number = sample.new[place], sample.first + sample.rows[place]
             costs[label >> 1] += np.int64(min(sample.margins[place] / unit, 2.0**38))
             priority = sample.errors[place] / float32(scramble(number ^ sweep.salt << 32) + 1)
             seeds[label] = max(seeds[label], np.int64(view(priority, int32)) << 32 | number)

@@ -15,7 +15,7 @@ from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather_and_run
 from streamkm.kmeans.init.auto.driver import SearchDriver, schedule_for
 from streamkm.kmeans.init.auto.groups import probe
-from streamkm.kmeans.init.auto.schedule import EFFORTS
+from streamkm.kmeans.init.auto.schedule import effort_for
 from streamkm.kmeans.init.model_selection import Candidates, silhouette_shape
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.init.plus_plus import plus_plus, plus_plus_size
@@ -60,9 +60,10 @@ def stop_criteria(data: Dataset, k: int, settings: Settings) -> StopCriteria:
     """The search leaves little to gain, so after it a costly pass is made only if it pays."""
     if not (isinstance(settings.init, str) and settings.init == "auto"):
         return StopCriteria(settings.max_iter, settings.tol)
-    negligible = settings.tol * EFFORTS[settings.effort].tol_factor
+    effort = effort_for(settings, k)
+    negligible, spare = settings.tol * effort.tol_factor, int(effort.empty * k)
     is_cheap = data.count * (k + 32) * (data.width + 16) < CHEAP_PASS
-    return StopCriteria(settings.max_iter, settings.tol, negligible, min_iter=int(is_cheap))
+    return StopCriteria(settings.max_iter, settings.tol, negligible, int(is_cheap), spare)
 
 
 def working_bytes(

@@ -12,7 +12,7 @@ from streamkm.data.dataset import Dataset
 from streamkm.data.partition import Snapshot
 from streamkm.kernels.search.encoding import WIDEST_INT8
 from streamkm.kmeans.init.auto.far_rows import with_far_rows
-from streamkm.kmeans.init.auto.schedule import EFFORTS, WIDEST_FLOAT, Schedule, Step
+from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, Schedule, Step, effort_for
 from streamkm.kmeans.init.auto.search import Search
 from streamkm.kmeans.init.model_selection import Candidates
 from streamkm.kmeans.init.sampling import Sample, draw_sample
@@ -22,7 +22,7 @@ METHOD = 1  # A checkpoint of a search by another method is of no use.
 
 
 def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) -> Schedule:
-    return Schedule(EFFORTS[settings.effort], count, width, ks, settings.n_init)
+    return Schedule(effort_for(settings, max(ks)), count, width, ks, settings.n_init)
 
 
 class SearchDriver:

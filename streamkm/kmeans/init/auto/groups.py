@@ -1,6 +1,5 @@
 """Dividing k centers into about √k groups, by the default search."""
 
-import math
 from collections import deque
 
 from streamkm.core.arrays import Array
@@ -10,13 +9,14 @@ from streamkm.data.dataset import Dataset, DatasetConfig
 from streamkm.data.probing import centers_as_rows
 from streamkm.engines.cpu.cpu_engine import CpuEngine
 from streamkm.kmeans.init.auto.driver import SearchDriver
+from streamkm.kmeans.init.auto.schedule import group_count
 from streamkm.runtime.context import Runtime
 
 
 def find_groups(centers: Array, runtime: Runtime) -> Array:
     """The groups' centers, which depend on nothing but these. Collective."""
     runtime.progress.begin("grouping the centers")
-    count = round(math.sqrt(len(centers)))
+    count = group_count(len(centers))
     # The search takes no exact sums, so any magnitudes will do.
     config = DatasetConfig(count, Normalization(), False, (1.0, 1.0), CpuEngine)
     rows = Dataset(centers_as_rows(centers, count, runtime), config, None)

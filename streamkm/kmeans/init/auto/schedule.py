@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streamkm.core.arrays import round_up
+from streamkm.core.settings import Settings
 from streamkm.kernels.search.proposals import OWN
 
 
@@ -18,19 +19,35 @@ class Effort:
     swaps: int  # Rounds, however large the sample.
     allowance: float  # Nanoseconds, roughly, for further rounds.
     sweeps: int  # In each half of a round.
-    tol_factor: float  # Lloyd's loop stops if its next update gains less than this many `tol`.
+    tol_factor: float  # Lloyd's loop stops if its next update gains less than this many `tol`,
+    empty: float = 0  # even with this share of the clusters empty.
 
 
 EFFORTS = {
-    "low": Effort(256, 48, 45, 2.0, 1, 5e6, 1, 300),
+    "low": Effort(256, 48, 45, 1.8, 1, 5e6, 1, 300),
     "normal": Effort(2048, 96, 93, 1.7, 4, 7e7, 2, 5),
     "high": Effort(8192, 256, 189, 1.4, 30, 1e9, 3, 0.5),
 }
 BATCHES = 2
 FIRST_ROWS = 512  # That take part from the start.
-MOST_COMPARED = 256  # A row that joins late meets every center, so all join before there are more.
+# A row that joins late meets every center, so all join before there are many: k / 8, within these.
+MOST_COMPARED = (256, 1536)
 MOST_VALUES, MOST_ROWS = 1 << 27, 1 << 20  # In a sample, unless each center needs more.
 WIDEST_FLOAT = 32  # Narrower rows gain nothing from int8.
+
+
+def group_count(k: int) -> int:
+    return round(math.sqrt(k))
+
+
+def effort_for(settings: Settings, k: int) -> Effort:
+    """Probing costs about 1% of loss, so work that gains much less is left out with it."""
+    effort = EFFORTS[settings.effort]
+    if not settings.probes or settings.probes >= group_count(k):
+        return effort
+    return replace(
+        effort, swaps=-(-effort.swaps // 2), tol_factor=20 * effort.tol_factor, empty=1e-3
+    )
 
 
 class Step(NamedTuple):
@@ -116,10 +133,11 @@ class Schedule:
         return self.effort.allowance * min(k * k / 1024, 1)
 
     def _growth(self, reached: int, k: int, share: float) -> Iterator[Step]:
+        most_compared = min(max(k // 8, MOST_COMPARED[0]), MOST_COMPARED[1])
         while reached < k:
             reached = min(max(int(reached * self.effort.growth), reached + 1), k)
             share = self._share(self.effort.early * reached, share)
-            yield Step("grow", reached, 1 if reached > MOST_COMPARED else share)
+            yield Step("grow", reached, 1 if reached > most_compared else share)
 
     def _share(self, rows: int, before: float) -> float:
         share = max(rows / self.sample_size, before)

@@ -14,6 +14,8 @@ from streamkm.data.partition import Partition, Snapshot
 from streamkm.kmeans.init.auto.schedule import BATCHES, Schedule, Step
 
 WAITING = 0.2  # While growing, a split waits if it gains less than this share of the better ones.
+EARLY = 4  # Below this part of k, one sweep of all rows is enough after each round of splits.
+FEW_LACKING = 500  # Of very many clusters, each sweep empties some. One in so many may wait.
 SPARED = 3  # Two close centers each seem useless, so a dropped one's nearest neighbours stay.
 SUCCESS = 0.05  # A round of swaps has failed if it gains less than this share of the best split.
 PATIENCE = 4  # After so many failures in a row, a round's choices are at their most random.
@@ -57,10 +59,11 @@ class Search:
 
     def grow(self, step: Step) -> None:
         """Split until there are k clusters, or no rows are left that differ."""
-        stalled = 0
-        while (count := len(self.partition.live())) < step.k and stalled < 2:
+        stalled, enough = 0, step.k - step.k // FEW_LACKING
+        while (count := len(self.partition.live())) < enough and stalled < 2:
             self._split(self.partition.gains, step.k - count, WAITING)
-            self._sweep(2)
+            is_early = step.share == 1 and count <= max(self._schedule.ks) // EARLY
+            self._sweep(1 if is_early else 2)
             self._summarize()
             stalled = 0 if len(self.partition.live()) > count else stalled + 1
 
@@ -88,6 +91,8 @@ class Search:
     def finish(self, step: Step) -> None:
         self.grow(step)
         self._sweep(self._schedule.effort.sweeps, until_stable=True, updates_halves=False)
+        if (lacking := step.k - len(self.partition.live())) > 0:
+            self._split(self.partition.gains, lacking)
 
     @contextmanager
     def on_all_rows(self, number: int) -> Iterator[None]:
