@@ -62,11 +62,7 @@ class Assignments:
 
     def _change(self) -> Callable[[], Totals]:
         """What gives the sums' change since now."""
-        sums, scratch = self._assigner.sums().buffer, self._blocks.runtime.scratch
-        before = scratch.zeros(len(sums), np.int64, seldom_used=True)
-        for start in range(0, len(sums), SUMS_AT_ONCE):
-            if (piece := sums[start : start + SUMS_AT_ONCE]).any():
-                before[start : start + SUMS_AT_ONCE] = piece
+        before = self._blocks.runtime.scratch.copy_of(self._assigner.sums().buffer)
 
         def change() -> Totals:
             pairs = zip(_in_pieces(self._assigner.sums().buffer), _in_pieces(before), strict=True)

@@ -15,7 +15,7 @@ from streamkm.data.assignments import Assignments
 from streamkm.data.blocks import BlockReader
 from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.probing import CenterGrouping
-from streamkm.data.top_rows import TopDistinctRows, merge_largest, own_largest
+from streamkm.data.top_rows import VALUES_AT_ONCE, TopDistinctRows, merge_largest, own_largest
 from streamkm.engines.interface import Block, Engine, EngineFactory
 from streamkm.runtime.scratch import ScratchArray
 
@@ -117,13 +117,16 @@ class Dataset:
     def rows_at(self, indices: Array) -> Array:
         """The normalized rows at any indices."""
         wanted, places = np.unique(indices, return_inverse=True)
-        stored = np.concatenate(self._comm.allgather(self.blocks.take(self._own(wanted))[:]))
-        return self.config.normalization.apply(stored[places])
+        stored = np.concatenate(self._comm.allgather(self.blocks.take(self.own(wanted))[:]))
+        rows, step = np.empty((len(indices), self.width)), VALUES_AT_ONCE // self.width + 1
+        for at in range(0, len(rows), step):
+            rows[at : at + step] = self.config.normalization.apply(stored[places[at : at + step]])
+        return rows
 
     def values_at(self, indices: Array, per_row: ScratchArray | Array) -> Array:
         """The entries at any indices of an array that has one for each of this rank's rows."""
         wanted, places = np.unique(indices, return_inverse=True)
-        return np.concatenate(self._comm.allgather(per_row[self._own(wanted)]))[places]
+        return np.concatenate(self._comm.allgather(per_row[self.own(wanted)]))[places]
 
     def own_part(self, values: Array) -> Array:
         """This rank's, of values for all rows."""
@@ -180,20 +183,21 @@ class Dataset:
             best.merge(entries)
         return best.entries[0]
 
-    def subset(self, indices: Array, weights: Array | None = None) -> "Dataset":
-        """The complete rows at ascending `indices`, each staying on its rank."""
-        own_weights = None if weights is None else ScratchArray(weights[self._own_places(indices)])
-        blocks = BlockReader.over(
-            self.blocks.take(self._own(indices), ("subset", indices)), self._runtime, self.config.k
-        )
-        return Dataset(blocks, self.config, own_weights)
+    def subset(self, name: str, own: Array, weights: Array | None) -> "Dataset":
+        """The complete rows at each rank's `own` indices, with those weights."""
+        taken = self.blocks.take(own, ("subset", name))
+        blocks = BlockReader.over(taken, self._runtime, self.config.k)
+        return Dataset(blocks, self.config, None if weights is None else ScratchArray(weights))
 
-    def _own(self, indices: Array) -> Array:
+    def own(self, indices: Array) -> Array:
         """Those of the ascending indices that are this rank's, counted from its first."""
-        return indices[self._own_places(indices)] - self.first
+        start, stop = np.searchsorted(indices, [self.first, self.first + self.blocks.count])
+        return indices[start:stop] - self.first
 
-    def _own_places(self, indices: Array) -> slice:
-        return slice(*np.searchsorted(indices, [self.first, self.first + self.blocks.count]))
+    def added(self, own: Array) -> Array:
+        """The sum of all ranks' whole numbers, in place."""
+        self._comm.allreduce(own)
+        return own
 
     def _weight_range(self) -> tuple[float, float]:
         """The least weight but zero, and the greatest."""

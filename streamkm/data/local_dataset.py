@@ -41,8 +41,8 @@ class LocalDataset(Dataset):
 def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], Iterator[T]]) -> Iterator[T]:
     """Gather complete rows on the first rank, and give all ranks what `work` yields from them."""
     runtime, comm = sample.blocks.runtime, sample.blocks.runtime.comm
-    stored = _gather(sample.blocks.whole(), runtime)
-    weights = None if sample.weights is None else _gather(sample.weights, runtime)
+    stored = gather(sample.blocks.whole(), runtime)
+    weights = None if sample.weights is None else gather(sample.weights, runtime)
     # The other ranks of the node sleep meanwhile, so this one has their cores.
     with closing(ThreadPool(runtime.pool.threads * comm.node_size, comm.check)) as pool:
         serial = replace(runtime, comm=SerialComm(comm.check), pool=pool, progress=Progress())
@@ -52,7 +52,7 @@ def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], Iterator[T]])
             yield result
 
 
-def _gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:
+def gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:
     """On the first rank, the arrays of all ranks end to end; on the others, their own."""
     if (comm := runtime.comm).size == 1:
         return own

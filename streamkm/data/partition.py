@@ -107,16 +107,16 @@ class Partition:
         return max(coded, 0) * sample.mean_weight / sample.unit**2
 
     def snapshot(self) -> Snapshot:
-        sums = self._clusters.own_sums
+        sums, copy_of = self._clusters.own_sums, self.sample.runtime.scratch.copy_of
         kept = sums.copy() if sums.nbytes <= WORTH_A_COPY else None
-        return Snapshot(self.sample.labels.copy(), self.neighbours.copy(), kept)
+        return Snapshot(copy_of(self.sample.labels)[:], copy_of(self.neighbours)[:], kept)
 
     def start(self) -> None:
         """With one cluster of all the rows that take part."""
-        self.sample.labels[:] = self.neighbours[:] = 2 * (self.capacity - 1)
+        self.sample.labels[:], self.neighbours[:] = 2 * (self.capacity - 1), self.capacity - 1
         for part in self.sample.parts():
             part.labels[part.active] = 0
-        self.restore(Snapshot(self.sample.labels, self.neighbours // 2))
+        self.restore(Snapshot(self.sample.labels, self.neighbours))
 
     def restore(self, snapshot: Snapshot) -> None:
         own_sums = self._clusters.own_sums

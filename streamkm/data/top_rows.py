@@ -62,7 +62,9 @@ Entries: TypeAlias = tuple[Array, Array, Array]  # Indices, scores and hashes.
 def row_hashes(rows: Array) -> Array:
     """64 bits for each float64 row."""
     columns = mix(np.arange(1, rows.shape[1] + 1, dtype=np.uint64))
-    return mix((rows + 0.0).view(np.uint64) ^ columns).sum(axis=1)  # Adding 0 turns −0 into 0.
+    parts = np.array_split(rows, rows.size // VALUES_AT_ONCE + 1)
+    # Adding 0 turns −0 into 0.
+    return np.concatenate([mix((part + 0.0).view(np.uint64) ^ columns).sum(1) for part in parts])
 
 
 class TopDistinctRows:

@@ -11,6 +11,7 @@ from streamkm.core.distance import padded
 from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.runtime.context import Runtime
+from streamkm.runtime.memory_plan import PER_SUM_VALUE
 from streamkm.runtime.passes import UNSAVED, Pass
 from streamkm.runtime.scratch import ScratchArray
 
@@ -127,8 +128,15 @@ class Assigner(ABC):
         self.squared = rows.runtime.scratch.zeros(rows.count, np.float64)
 
     def new_sums(self, k: int, allocate: Callable[[int], Array] | None = None) -> ClusterSums:
-        allocate = allocate or (lambda size: self.rows.runtime.scratch.zeros(size, np.int64)[:])
-        return ClusterSums(k, self.rows.width, self.fixed_point, self.weights is not None, allocate)
+        def within_budget(size: int) -> Array:
+            """The plan has set two limbs aside. Sums that need more may have to be in a file."""
+            with self.rows.runtime.memory.borrowing(-PER_SUM_VALUE * k * (self.rows.width + 8)):
+                return self.rows.runtime.scratch.zeros(size, np.int64)[:]
+
+        weighted = self.weights is not None
+        return ClusterSums(
+            k, self.rows.width, self.fixed_point, weighted, allocate or within_budget
+        )
 
     def begin(self, centers: Array, probing: Probing | None, afresh: bool) -> None:
         """Clear the figures of the last pass. `afresh`, forget the labels and sums too."""

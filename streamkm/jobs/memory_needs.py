@@ -18,10 +18,10 @@ def require_for_labels(
     table: Table,
     k: int,
     top: int = 1,
-    init_bytes: int = 0,
+    init_bytes: int | None = None,
     probes: int | None = None,
 ) -> None:
-    """`init_bytes` is the working space of the initializer."""
+    """`init_bytes` is the working space of the initializer, if the job fits centers."""
     count, width = table.shape
     if probes:  # A block's rows share the reading of each group's centers.
         runtime.memory.enlarge_blocks(ROWS_A_GROUP * math.isqrt(k) * (table.row_bytes + 64))
@@ -31,8 +31,10 @@ def require_for_labels(
     block += length * (2 * width + 16 * min(probes, math.isqrt(k) + 1)) if probes else 0
     kernels = min(width * 256, 4 * MIB) + width * memory_plan.PER_COLUMN
     chunks = _chunks(count, memory_plan.PER_LABEL * top + table.id_width)
-    held = memory_plan.for_centers(k, width) | _lists(runtime, table, length)
-    runtime.memory.require(held, init_bytes, table.read_bytes + block + kernels + chunks)
+    held = memory_plan.for_centers(k, width, init_bytes is not None) | _lists(
+        runtime, table, length
+    )
+    runtime.memory.require(held, init_bytes or 0, table.read_bytes + block + kernels + chunks)
 
 
 def require_for_store(runtime: Runtime, table: Table, row_bytes: int, moments: int) -> None:

@@ -20,7 +20,8 @@ TOLERATED = 64 * MIB  # A job that needs less than this is never refused for its
 # What things take, in bytes. These are measured peaks, with room for the allocators.
 PER_SHARD = 6 * KIB  # Its description, and its entry in the job's identity.
 PER_BLOCK = 800  # Its place in the lists of blocks.
-PER_CENTER_VALUE = 40  # The centers before and after an update, their sums, and their codes.
+PER_CENTER_VALUE = 24  # Two copies of the centers, their codes, and what belongs to those.
+PER_SUM_VALUE = 16
 PER_BLOCK_ROW = 64  # Temporary arrays for each row of a block, and each center kept for it.
 PER_COLUMN = 160  # A thread's working space in the kernels.
 PER_TEXT_BYTE = 64  # While the densest text is parsed.
@@ -116,9 +117,9 @@ class MemoryPlan:
         return self.free * 3 // 4
 
 
-def for_centers(k: int, width: int) -> dict[str, int]:
+def for_centers(k: int, width: int, with_sums: bool = True) -> dict[str, int]:
     name = f"{counted(k, 'center')} of {counted(width, 'column')}"
-    return {name: k * (width + 8) * PER_CENTER_VALUE}
+    return {name: k * (width + 8) * (PER_CENTER_VALUE + PER_SUM_VALUE * with_sums)}
 
 
 def _useful_bounds(k: int, width: int) -> int:

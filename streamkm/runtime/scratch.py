@@ -18,7 +18,7 @@ from streamkm.core.errors import file_errors
 from streamkm.runtime.memory_plan import MemoryPlan
 
 SMALL = 256 * KIB  # Not worth a file.
-LARGE = 16 * MIB  # Not worth memory, if it is seldom used.
+LARGE = 16 * MIB  # Not worth memory, if it is seldom read.
 LARGEST_FOLIO = 2 * MIB  # Touching one page may map this much around it.
 
 
@@ -85,18 +85,27 @@ class ScratchSpace:
     memory: MemoryPlan
     folder: Path | None  # By default, the system's temporary folder.
 
-    def zeros(
-        self, shape: int | tuple[int, ...], dtype: Any, seldom_used: bool = False
-    ) -> ScratchArray:
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> ScratchArray:
         """Padding follows the array, since kernels read a little ahead."""
         size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize + CACHE_LINE
-        if size > max(self.memory.free, SMALL) or (seldom_used and size > LARGE):
+        if size > max(self.memory.free, SMALL):
             mapping = self._map_file(size)
             return ScratchArray(np.ndarray(shape, dtype, mapping), mapping)
         content = aligned((size,), np.uint8)
         self.memory.take(size)
         weakref.finalize(content.base, self.memory.take, -size)
         return ScratchArray(np.ndarray(shape, dtype, content))
+
+    def copy_of(self, values: Array) -> ScratchArray:
+        """One that is seldom read. If it is large, it is in a file whatever the budget."""
+        if values.nbytes <= LARGE:
+            return ScratchArray(values.copy())
+        mapping = self._map_file(values.nbytes)
+        copy = ScratchArray(np.ndarray(values.shape, values.dtype, mapping), mapping)
+        for start in range(0, len(values), step := LARGE // values[:1].nbytes + 1):
+            if (piece := values[start : start + step]).any():
+                copy[start : start + step] = piece
+        return copy
 
     def _map_file(self, size: int) -> mmap.mmap:
         folder = self.folder or Path(tempfile.gettempdir())

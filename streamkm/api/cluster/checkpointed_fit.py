@@ -49,7 +49,9 @@ class CheckpointedFit:
         if not (self.latest and self.latest.started):
             with self._job.checkpointing(self._save) as timer:
                 so_far = self.latest.as_start() if self.latest else None
-                for start in initialize(data, ks, settings, so_far, bool(self._job.target.folder)):
+                starts = initialize(data, ks, settings, so_far, bool(self._job.target.folder))
+                del so_far
+                for start in starts:
                     self._advance(Checkpoint.of_start(start))
                     timer.tick()
 

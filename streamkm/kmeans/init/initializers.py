@@ -15,13 +15,14 @@ from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather_and_run
 from streamkm.kmeans.init.auto.driver import SearchDriver, schedule_for
 from streamkm.kmeans.init.auto.groups import probe
-from streamkm.kmeans.init.auto.schedule import effort_for
+from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, effort_for
 from streamkm.kmeans.init.model_selection import Candidates, silhouette_shape
 from streamkm.kmeans.init.orthogonal import first_center, orthogonal, psc_first_row
 from streamkm.kmeans.init.plus_plus import plus_plus, plus_plus_size
 from streamkm.kmeans.init.sampling import draw_sample, random_rows, stratified_indices
 from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
 from streamkm.kmeans.state import InitialCenters, SearchState
+from streamkm.runtime.memory_plan import for_centers
 
 CHEAP_PASS = 1 << 28  # Products.
 
@@ -75,9 +76,12 @@ def working_bytes(
     schedule, k = schedule_for(count, width, ks, settings), max(ks)
     needed, sampled = 0, schedule.sample_size
     if settings.init == "auto":
-        needed = int((96 * share + 16) * sampled) + schedule.capacity * (
-            24 * schedule.list_length + 500
-        )
+        # Its sums, codes and lists take the place of the centers, which come later.
+        each = 16 * (width + 8) + 3 * width * (4 if width <= WIDEST_FLOAT else 1)
+        clusters = schedule.capacity * (each + 12 * schedule.list_length + 200)
+        needed = max(clusters - sum(for_centers(k, width).values()), 0) + int(100 * share * sampled)
+        if settings.weights is not None or settings.missing == "skip":
+            needed += 48 * sampled  # Every rank takes part in ordering the priorities.
     elif settings.init == "k-means++":
         needed = (144 + 40 * int(math.log(k))) * min(count, plus_plus_size(k))
     if schedule.compares:

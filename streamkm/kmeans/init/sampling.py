@@ -69,21 +69,29 @@ def random_rows(data: Dataset, count: int, rng: CounterRng) -> Array:
 
 
 class Sample(NamedTuple):
-    indices: Array  # Ascending.
+    """This rank's part of a sample."""
+
+    name: str  # Tells it from the job's other samples.
+    own: Array  # Ascending, from this rank's first row.
     weights: Array | None
 
     def take(self, data: Dataset) -> Dataset:
-        is_all = data.is_plain and len(self.indices) == data.count and self.weights is None
-        return data if is_all else data.subset(self.indices, self.weights)
+        return data if self is ALL_ROWS else data.subset(*self)
+
+
+ALL_ROWS = Sample("all", np.empty(0, np.int64), None)
 
 
 def draw_sample(data: Dataset, size: int, rng: CounterRng) -> Sample:
     """About what drawing `size` rows by weight gives; all usable rows if there are no more."""
+    name = f"{size} by {rng.name}"
+    if data.is_plain and size >= data.count:
+        return ALL_ROWS
     if data.is_plain:
-        is_all = size >= data.count
-        return Sample(
-            np.arange(data.count) if is_all else stratified_indices(data.count, size, rng), None
-        )
+        indices = stratified_indices(data.count, size, rng, data.blocks.numbers)
+        return Sample(name, indices - data.first, None)
     indices, certain = priority_sample(data, size, rng, usable_weights(data))
-    indices = np.sort(indices)
-    return Sample(indices, np.maximum(data.weights_at(indices), certain) if data.weighted else None)
+    own = data.own(np.sort(indices))
+    return Sample(
+        name, own, None if data.weights is None else np.maximum(data.weights[own], certain)
+    )

@@ -9,9 +9,10 @@ from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import Settings
 from streamkm.data.dataset import Dataset
+from streamkm.data.local_dataset import gather
 from streamkm.data.partition import Snapshot
 from streamkm.kernels.search.encoding import WIDEST_INT8
-from streamkm.kmeans.init.auto.far_rows import with_far_rows
+from streamkm.kmeans.init.auto.far_rows import WITH_FAR_ROWS, with_far_rows
 from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, Schedule, Step, effort_for
 from streamkm.kmeans.init.auto.search import Search
 from streamkm.kmeans.init.model_selection import Candidates
@@ -46,19 +47,19 @@ class SearchDriver:
         partition, k, table = self._search.partition, self._steps[-1].k, self._candidates.table()
         centers, slots = partition.centers(k), np.resize(partition.live(), k)
         neighbours, is_int8 = partition.neighbours, partition.sample.form.is_int8
-        scores = self._candidates.scores
+        scores, size = self._candidates.scores, self._rows.count
         del partition, self._search, self._rows, self._candidates  # Their memory is needed now.
         groups = probe(centers)
-        if not self._wider and len(sample.indices) < data.count - data.incomplete and k > 1:
+        if not self._wider and size < data.count - data.incomplete and k > 1:
             data.begin("looking for far rows")
-            if wider := with_far_rows(data, sample, centers):
+            if wider := with_far_rows(data, sample, size, centers):
                 # Search again from the exact labels, with the far rows in the sample.
-                labels = 2 * slots[data.values_at(wider.indices, data.labels)]
+                labels = 2 * slots[data.labels[wider.own]]
                 del centers
                 data.forget_assignment()
                 self._wider, self._rows = wider, wider.take(data)
                 self._begin(is_int8, k)
-                start = Snapshot(self._rows.own_part(labels), neighbours)
+                start = Snapshot(labels, neighbours)
                 self._search.restore(start, self._search.seeds, share=1)
                 self._candidates.scores = scores
                 yield from self._take_steps(resumable)
@@ -73,7 +74,10 @@ class SearchDriver:
         saved = saved if saved and saved.notes["method"] == METHOD else None
         data.begin("sampling", passes=None)
         if saved and saved.notes.get("has_far_rows"):
-            sample = self._wider = Sample(saved.arrays["indices"], saved.arrays["weights"])
+            indices, weights = saved.arrays["indices"], saved.arrays["weights"]
+            first = np.searchsorted(indices, data.first)
+            own = data.own(indices)
+            sample = self._wider = Sample(WITH_FAR_ROWS, own, weights[first : first + len(own)])
         else:
             sample = draw_sample(data, self._schedule.sample_size, self._rng.child("sample"))
         self._rows = sample.take(data)
@@ -137,17 +141,24 @@ class SearchDriver:
             self._begin(is_int8=False)
 
     def _state(self) -> SearchState:
-        search, arrays = self._search, {}
+        search, arrays, runtime = self._search, {}, self._rows.blocks.runtime
+
+        def gathered(own: Array) -> Array:
+            """Only the first rank saves."""
+            return gather(runtime.scratch.copy_of(own), runtime)[:]
+
         current = Snapshot(search.sample.labels, search.partition.neighbours), search.seeds
         for k, (snapshot, seeds) in {0: current, **self._best}.items():
-            arrays[f"labels_{k}"] = self._rows.all_parts(snapshot.labels)
-            arrays[f"neighbours_{k}"], arrays[f"seeds_{k}"] = snapshot.neighbours.copy(), seeds
+            lists = snapshot.neighbours[: 0 if runtime.comm.rank else None]
+            arrays[f"labels_{k}"], arrays[f"seeds_{k}"] = gathered(snapshot.labels), seeds
+            arrays[f"neighbours_{k}"] = runtime.scratch.copy_of(lists)[:]
         notes: dict[str, Any] = {"method": METHOD, "step": self._done, "chosen": self._chosen}
         notes |= {"is_int8": search.sample.form.is_int8, "failures": search.failures}
         notes |= {"best": [*self._best], "scores": [*self._candidates.scores.values()]}
         if self._wider and self._wider.weights is not None:
             notes["has_far_rows"] = True
-            arrays |= {"indices": self._wider.indices, "weights": self._wider.weights}
+            arrays["indices"] = gathered(self._wider.own + self._data.first)
+            arrays["weights"] = gathered(self._wider.weights)
         return SearchState(notes, arrays)
 
     def _resume(self, saved: SearchState) -> None:
