@@ -23,8 +23,8 @@ def made_up_vectors(count):
 
 
 def train(vectors):
-    # With many lists, `probes` spares each vector most of the centroids.
-    lists = streamkm.cluster(vectors, LISTS, probes=8)
+    # A random start gives even lists, and `probes` spares each vector most of the centroids.
+    lists = streamkm.cluster(vectors, LISTS, init="random", max_iter=25, probes=8)
     print(f"{lists.exact_share:.1%} of the vectors are in the list of their nearest centroid")
     residuals = vectors - lists.centers[lists.labels]
     codebooks = [

@@ -83,6 +83,30 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     assert int(script(source, cwd=tmp_path).stdout) * 1024 <= 380 * MIB
 
 
+MANY_CENTERS = """
+import re, numpy as np, streamkm
+from streamkm.runtime.launcher import launched
+
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+
+rows = np.random.default_rng(0).integers(256, size=(12_000, 2048), dtype="u1")
+streamkm.cluster(rows[:200], 20, probes=1)
+before = peak()
+rows[:, :64] //= 4
+streamkm.cluster(rows, 4096, probes=2, effort="low", tol=0, max_iter=2, threads=1)
+if not launched().rank:
+    print((peak() - before) / (4096 * 2048))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_centers_take_40_bytes_a_value(ranks):
+    streamkm.cluster(blobs(100, 2), 9, probes=1)  # The compiler has no budget.
+    assert 16 < float(script(MANY_CENTERS, ranks=ranks).stdout) < 40
+
+
 def test_a_start_that_would_not_fit_is_refused_at_once():
     rows = np.broadcast_to(np.uint8(1), (40_000_000, 2))
     with pytest.raises(streamkm.StreamkmError, match="this job needs memory="):

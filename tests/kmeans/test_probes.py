@@ -143,6 +143,14 @@ def test_a_run_keeps_its_groups_when_it_resumes_or_continues(monkeypatch):
     assert differences(cluster("run.h5"), cluster()) == []
 
 
+def test_an_export_has_each_rows_group():
+    run = streamkm.cluster(np.vstack([ROWS, ROWS[:1] * np.nan]), K, probes=2, missing="skip")
+    groups = np.loadtxt(
+        streamkm.export(run, "labels.csv"), int, delimiter=",", skiprows=1, usecols=3
+    )
+    assert groups.tolist() == [*run.parents[run.labels[:-1]], -1]
+
+
 def test_the_estimator_predicts_as_it_has_fitted(probed):
     model = streamkm.KMeans(K, probes=2, tol=0, max_iter=3, random_state=0).fit(ROWS)
     assert (model.predict(ROWS) == probed.labels).all()

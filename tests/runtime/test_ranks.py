@@ -1,6 +1,7 @@
 """The same bytes on any number of ranks, and no rank left waiting."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,3 +152,28 @@ if MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).size == 1:
         pytest.skip("this MPI cannot pretend")
     assert printed == "1\n"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["other.h5", "rows.txt.gz"]
+
+
+@pytest.mark.parametrize("init", ["auto", "random"])
+def test_sums_go_between_ranks_in_pieces_and_only_if_they_changed(init):
+    source = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+import streamkm
+from runs import blobs, differences
+from streamkm.data import cluster_totals, partition
+from streamkm.engines.cpu import thread_sums
+from streamkm.kmeans import update
+from streamkm.runtime.comm import SerialComm
+
+rows, options = blobs(6000, 9, groups=40), dict(init={init!r}, tol=0)
+whole = streamkm.cluster(rows, 60, comm=SerialComm(), threads=1, **options)
+partition.SUMS_AT_ONCE = update.VALUES_AT_ONCE = 200
+partition.WORTH_A_COPY = thread_sums.COPIES_BYTES = 0
+sent, sums_of = [], cluster_totals.ClusterTotals.sums_of
+cluster_totals.ClusterTotals.sums_of = lambda *given: sent.append(len(given[1])) or sums_of(*given)
+run = streamkm.cluster(rows, 60, threads=3, memory="2M", **options)
+assert differences(run, whole) == []
+assert max(sent) == 23 and 60 < sum(sent) < 60 * (run.n_iter + 1) * 0.9
+"""
+    script(source, ranks=2)

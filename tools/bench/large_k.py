@@ -64,10 +64,13 @@ def recall() -> None:
     for name in ("sift", "tokens"):
         queries, rows = np.split(np.random.default_rng(0).permutation(load(name)[0]), [2000])
         truth, width = faiss.knn(queries, rows, 10)[1], rows.shape[1]
-        for trainer in ("streamkm", "faiss"):
+        fits = {"streamkm": {}, "--init random --max-iter 25": {"init": "random", "max_iter": 25}}
+        for trainer in (*fits, "faiss"):
             centroids = faiss.IndexFlatL2(width)
-            if trainer == "streamkm":
-                centroids.add(streamkm.cluster(rows, 1024).centers.astype(np.float32))
+            if trainer in fits:
+                centroids.add(
+                    streamkm.cluster(rows, 1024, **fits[trainer]).centers.astype(np.float32)
+                )
             index = faiss.IndexIVFFlat(centroids, width, 1024)
             index.train(rows)  # This keeps centroids that are there.
             index.add(rows)

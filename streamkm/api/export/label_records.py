@@ -53,6 +53,8 @@ def _records(run: Run, start: int, stop: int) -> Array:
     read = partial(run.output.read, start=start, stop=stop)
     columns = {"id": read("ids")} if "ids" in run.output.names else {"row": np.arange(start, stop)}
     columns |= {"label": read("labels"), "distance": read("distances")}
+    if run.parents is not None:
+        columns["group"] = np.where(columns["label"] < 0, -1, run.parents[columns["label"]])
     if "top_labels" in run.output.names:
         labels, distances = read("top_labels"), read("top_distances")
         for place in range(1, labels.shape[1]):

@@ -75,10 +75,11 @@ def summarize_clusters(run: Run, runtime: Runtime) -> ClusterSummary:
     chances = np.append((2 * quota + 32) / np.maximum(run.sizes, 1), 0)
     losses = np.zeros(k + 1)
     runtime.progress.begin("reading labels", -(-run.count // runtime.comm.size))
-    for start in range(0, run.count, ROWS_AT_ONCE):
+    step = max(ROWS_AT_ONCE, 4 * k)  # Each batch costs a sort of the rows that are kept.
+    for start in range(0, run.count, step):
         runtime.comm.check()
-        labels = run.output.read("labels", start, start + ROWS_AT_ONCE)
-        distances = run.output.read("distances", start, start + ROWS_AT_ONCE)
+        labels = run.output.read("labels", start, start + step)
+        distances = run.output.read("distances", start, start + step)
         batch = RowsByCluster(np.arange(start, start + len(labels)), labels, distances)
         uniforms = CounterRng("report").uniform(len(labels), start)
         typical.offer(batch, distances)
