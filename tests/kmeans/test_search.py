@@ -95,11 +95,11 @@ def test_each_distinct_row_gets_a_center(width):
 
 
 def test_more_effort_ends_lower():
-    rows = blobs(12_000, 40, groups=300, spread=0.6)
+    rows = blobs(20_000, 12, groups=900, spread=1)
     low, normal, high = (
-        streamkm.cluster(rows, 100, effort=effort).inertia for effort in ("low", "normal", "high")
+        streamkm.cluster(rows, 300, effort=effort).inertia for effort in ("low", "normal", "high")
     )
-    assert high < normal < low < streamkm.cluster(rows, 100, init="random").inertia
+    assert high < normal < low < streamkm.cluster(rows, 300, init="random").inertia
 
 
 @pytest.fixture(scope="module")
