@@ -34,22 +34,30 @@ def wait_for_tasks(counters: Array, count: int) -> None:
 
 @inline
 def lock(locks: Array, index: int) -> None:
-    while _add(locks, index, 1):
-        _add(locks, index, -1)
+    while _exchange(locks, index, 1):
         _yield_core()
 
 
 @inline
 def unlock(locks: Array, index: int) -> None:
-    _add(locks, index, -1)
+    _exchange(locks, index, 0)
 
 
-@operation
-def _add(_: Any, array: Any, index: Any, value: Any) -> Any:
-    def emit(code: IrBuilder, array: Any, index: Any, value: Any) -> Any:
-        return code.ir.atomic_rmw("add", code.pointer(array, index, value.type), value, "acq_rel")
+def _atomic(name: str) -> Any:
+    """An operation on an entry of an array, which gives its old value."""
 
-    return types.int64(array, types.intp, types.int64), lowering(emit)
+    def typer(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def emit(code: IrBuilder, array: Any, index: Any, value: Any) -> Any:
+            return code.ir.atomic_rmw(
+                name, code.pointer(array, index, value.type), value, "acq_rel"
+            )
+
+        return types.int64(array, types.intp, types.int64), lowering(emit)
+
+    return operation(typer)
+
+
+_add, _exchange = _atomic("add"), _atomic("xchg")
 
 
 @operation

@@ -15,11 +15,17 @@ LEAST_SECONDS_IN_A_PASS = 10.0  # A pass that is saved at all has all its labels
 class CheckpointTimer:
     def __init__(self, every: float | None, save: Callable[[], None], least: float) -> None:
         self._every, self._save, self._least = every, save, least
-        self._due = time.monotonic() + (least if every is None else every)
+        self._began = time.monotonic()
+        self._due = self._began + (least if every is None else every)
         self._saving = threading.Lock()
 
     def now(self) -> None:
         self._save()
+
+    def end_stage(self) -> None:
+        """Save if the stage was long, since the next one has checkpoints of another kind."""
+        if time.monotonic() - self._began > LEAST_SECONDS_IN_A_PASS:
+            self._save()
 
     def tick(self) -> None:
         """Save if it is time. Any thread may call this."""

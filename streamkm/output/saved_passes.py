@@ -31,6 +31,7 @@ LAYOUT = 1  # Passes that another version has saved in another form are made aga
 RESULT = ".result-of-"  # In the name of a record; the number of ranks follows.
 # A checkpoint needs the assignment to its centers, perhaps once more with distances, and the next.
 KEPT_OF_A_KIND = 3
+LONGEST_BLOCK_SECONDS = 120
 
 
 class SavedPass(Pass):
@@ -49,13 +50,14 @@ class SavedPass(Pass):
         self._own, self._earlier, self._comm = own, earlier, comm
         self._owned, self._per_row, self._totals = owned, per_row, totals
         self.is_resumed = self.is_kept = bool(earlier)
-        pieces = np.concatenate([NO_PIECES, *(record.pieces for record in earlier)])
-        self._skipped = _joined([slice(*ends) for ends in (pieces[:, :2] - owned.start).tolist()])
+        self._skipped = _finished(earlier, owned.start)
         if any(a.stop > b.start for a, b in pairwise(self._skipped)):  # They would count twice.
             raise damaged_pass(own.path)
         self._unsaved: list[slice] = []
-        self._changed, self._saving = threading.Condition(), threading.Lock()
-        self._in_hand, self._is_sound = 0, True
+        self._saving, self._counting = threading.Lock(), threading.Lock()
+        self._changed = threading.Condition(self._counting)
+        self._in_hand: set[int] = set()  # The threads that are at work on some rows.
+        self._is_sound = True
 
     def pending(self, rows: slice) -> list[slice]:
         start, parts = rows.start, []
@@ -67,24 +69,27 @@ class SavedPass(Pass):
 
     @contextmanager
     def working(self, rows: slice) -> Iterator[None]:
-        with self._saving, self._changed:
-            self._in_hand += 1
+        with self._saving, self._counting:
+            self._in_hand.add(threading.get_ident())
         is_finished = False
         try:
             yield
             is_finished = True
         finally:
-            with self._changed:
+            with self._counting:
                 self._unsaved.append(rows)
                 self._is_sound &= is_finished  # Or else the totals hold a part of these rows.
-                self._in_hand -= 1
+                self._in_hand.remove(threading.get_ident())
                 self._changed.notify_all()
         self.timer.tick()
 
     def save(self) -> None:
-        with self._saving, self._changed:
-            self._changed.wait_for(lambda: not self._in_hand)
-            if self._is_sound and self._unsaved:
+        with self._saving, self._counting:
+            # Ctrl-C can leave the main thread's rows in hand for good.
+            is_idle = threading.get_ident() not in self._in_hand and self._changed.wait_for(
+                lambda: not self._in_hand, LONGEST_BLOCK_SECONDS
+            )
+            if is_idle and self._is_sound and self._unsaved:
                 self._is_sound = False  # Ctrl-C may come between any two of these steps.
                 finished = _joined(self._unsaved)
                 self._own.save(finished, self._owned.start, self._per_row, self._totals())
@@ -138,7 +143,7 @@ class SavedPasses(Passes):
             results = [record for record in self._found[key] if RESULT in record.path.name]
             attempts = Counter(map(_attempt_of, results))
             for attempt, count in attempts.items():
-                if count == attempt[1]:
+                if count == attempt[1] and self._covers(self._found[key], owned):
                     whole = [record for record in results if _attempt_of(record) == attempt]
                     return self._recalled(key, whole, owned, per_row)
         return None
@@ -166,6 +171,9 @@ class SavedPasses(Passes):
             found[record.path.name.partition(".")[0]].append(record)
         return found
 
+    def _covers(self, records: Sequence[PassRecord], owned: range) -> bool:
+        return _finished(records, 0) == [slice(0, max(self._comm.allgather(owned.stop)))]
+
     def _recalled(
         self, key: str, results: list[PassRecord], owned: range, per_row: Sequence[ScratchArray]
     ) -> Iterator[Totals]:
@@ -189,6 +197,11 @@ class SavedPasses(Passes):
 def _attempt_of(result: PassRecord) -> tuple[str, int]:
     """Its token, and how many ranks it had."""
     return result.path.name.split(".")[1], int(result.path.stem.partition(RESULT)[2])
+
+
+def _finished(records: Sequence[PassRecord], first: int) -> list[slice]:
+    pieces = np.concatenate([NO_PIECES, *(record.pieces for record in records)])
+    return _joined([slice(*ends) for ends in (pieces[:, :2] - first).tolist()])
 
 
 def _joined(parts: Sequence[slice]) -> list[slice]:

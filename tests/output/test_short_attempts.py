@@ -12,6 +12,7 @@ from runs import DEVICES, blobs, differences
 
 import streamkm
 from streamkm.output.checkpoints import Checkpoints
+from streamkm.output.saved_passes import SavedPass
 from streamkm.storage.container.reader import open_container
 from streamkm.storage.container.zarr_writer import ZarrWriter
 
@@ -156,6 +157,32 @@ def test_a_damaged_piece_is_never_used():
     with pytest.raises(streamkm.StreamkmError, match="was damaged"):
         cluster()
     assert differences(cluster(), streamkm.cluster(ROWS, 4, init="random", max_iter=2)) == []
+
+
+def test_sums_whose_labels_are_gone_are_not_recalled():
+    options = {"init": "random", "max_iter": 3, "tol": 0}
+    with pytest.raises(KeyboardInterrupt):
+        stopping = Limited(N * 2.5, ["iterating"])
+        streamkm.cluster(ROWS, 4, "run.h5", checkpoint_every=0, progress=stopping, **options)
+    for file in Path("run.h5.partial/passes").glob("assignment*.npz"):
+        if "result" not in file.name:
+            file.unlink()
+    run = streamkm.cluster(ROWS, 4, "run.h5", **options)
+    assert differences(run, streamkm.cluster(ROWS, 4, **options)) == []
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_as_a_block_begins_leaves_nothing_to_wait_for(monkeypatch):
+    def interrupted(self, rows):
+        held.append(working(self, rows))
+        held[-1].__enter__()
+        raise KeyboardInterrupt
+
+    working, held = SavedPass.working, []
+    monkeypatch.setattr(SavedPass, "working", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        streamkm.cluster(ROWS, 4, "run.h5", threads=1)
+    assert not [*Path("run.h5.partial/passes").iterdir()]
 
 
 STOPPED = """

@@ -54,6 +54,7 @@ class CheckpointedFit:
                 for start in starts:
                     self._advance(Checkpoint.of_start(start))
                     timer.tick()
+                timer.end_stage()
 
     def start_from(self, centers: Array) -> None:
         self.latest = Checkpoint(LloydState(centers))

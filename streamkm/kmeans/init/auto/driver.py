@@ -19,7 +19,7 @@ from streamkm.kmeans.init.model_selection import Candidates
 from streamkm.kmeans.init.sampling import Sample, draw_sample
 from streamkm.kmeans.state import InitialCenters, SearchState
 
-METHOD = 1  # A checkpoint of a search by another method is of no use.
+METHOD = 2  # A checkpoint of a search by another method is of no use.
 
 
 def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) -> Schedule:
