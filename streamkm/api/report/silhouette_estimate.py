@@ -72,7 +72,8 @@ def _neighbours(run: Run, sample: SampledRows, radii: Array, scored: Array) -> l
     constant = np.einsum("ij,ij->i", centers, centers) + np.square(radii[used])
     last = min(NEIGHBOURS, len(used) - 1)  # One more, for the row's own cluster.
     found = []
-    for part in np.array_split(scored, -(-len(scored) * max(centers.shape) // (1 << 19))):
+    step = max((1 << 19) // max(centers.shape), 16)  # Each step reads all the centers.
+    for part in np.array_split(scored, -(-len(scored) // step)):
         squared = constant - 2 * (sample.rows(part) - origin) @ centers.T
         found.append(used[np.argpartition(squared, last, axis=1)[:, : last + 1]])
     return found
