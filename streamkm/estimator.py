@@ -6,7 +6,7 @@ import warnings
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -141,7 +141,7 @@ class KMeans(
 
     def predict(self, X: Any) -> Array:
         """(n,) the nearest center of each row."""
-        return self._label(X).labels
+        return self._label(X, "labels").labels
 
     def transform(self, X: Any) -> Array:
         """(n, k) the distance from each row to each center."""
@@ -151,7 +151,7 @@ class KMeans(
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negated, weighted sum of squared distances to the nearest centers."""
-        run, (weights, factor) = self._label(X), _split_weights(sample_weight)
+        run, (weights, factor) = self._label(X, "distances"), _split_weights(sample_weight)
         if weights is None:
             return -factor * run.inertia
         if weights.shape != (run.count,):
@@ -232,10 +232,9 @@ class KMeans(
         model = Model(self._centers(), self._normalization, RunAttributes(column_names=names))
         return replace(model, group_centers=self._group_centers)
 
-    def _label(self, X: Any) -> Run:
-        return Run(
-            label_rows(self._model(), self._checked(X), **self._options(X, "probes", "device"))[0]
-        )
+    def _label(self, X: Any, wanted: Literal["labels", "distances"]) -> Run:
+        options = self._options(X, "probes", "device")
+        return Run(label_rows(self._model(), self._checked(X), wanted=wanted, **options)[0])
 
 
 class _SklearnProgress(Progress):

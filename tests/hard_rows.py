@@ -1,12 +1,14 @@
 """Rows on which a shortcut is likely to go wrong. Run as a script, it compares the engines."""
 
 import warnings
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 from runs import differences
 
 import streamkm
+from streamkm.engines.cpu import direct_centers
 
 
 def lattice(rng, n, d):
@@ -70,13 +72,21 @@ KINDS = [
 ]
 
 
+@contextmanager
 def int8_codes(wanted):
-    """Small inputs would never get 8-bit codes of their own accord."""
+    """Small inputs would never get 8-bit codes of their own accord, and seldom any codes.
+
+    With None, the engine compares them directly in float32 where it can.
+    """
     from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-    return mock.patch(
-        "streamkm.engines.cpu.screening.int8_pays", return_value=wanted and HAS_BYTE_PRODUCTS
-    )
+    limits = (0, 0) if wanted is not None else (999, 9999)
+    pays = bool(wanted and HAS_BYTE_PRODUCTS)
+    with (
+        mock.patch("streamkm.engines.cpu.screening.int8_pays", return_value=pays),
+        mock.patch.multiple(direct_centers, WITH_BOUNDS=limits, WITHOUT_BOUNDS=limits),
+    ):
+        yield
 
 
 def disagreements(kind, seed, device="cpu", is_int8=False):
@@ -112,5 +122,9 @@ def disagreements(kind, seed, device="cpu", is_int8=False):
 
 
 if __name__ == "__main__":
-    cases = [(kind, seed, "cpu", seed % 4 < 2) for kind in KINDS for seed in range(4)]
+    cases = [
+        (kind, seed, "cpu", [True, True, False, False, None][seed])
+        for kind in KINDS
+        for seed in range(5)
+    ]
     print([(case[0].__name__, case[1]) for case in cases if disagreements(*case)])

@@ -26,6 +26,6 @@ def predict(
     """
     started = time.perf_counter()
     options |= {"comm": comm, "local": local, "progress": progress}
-    done, owned = label_rows(load(run).model, data, output, measures=True, **options)
+    done, owned = label_rows(load(run).model, data, output, **options)
     timings = {"total": time.perf_counter() - started}
     return Run(done, None if output is None else Path(output), None, timings, owned).prefetched()

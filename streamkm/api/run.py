@@ -125,7 +125,9 @@ class Run:
         """The label of each row of `data`. For distances too, call `streamkm.predict`."""
         from streamkm.jobs.prediction import label_rows  # Late: `info` and `export` need no numba.
 
-        done, owned = label_rows(self.model, data, **options)
+        done, owned = label_rows(
+            self.model, data, wanted="all" if options.get("output") else "labels", **options
+        )
         return Run(done, owned=owned).labels
 
     def sources(self) -> list[Path]:

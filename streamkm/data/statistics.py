@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, aligned, round_up
 from streamkm.core.errors import StreamkmError
 from streamkm.core.exact_sums import exact_value, new_accumulator
 from streamkm.core.normalization import Normalization
@@ -20,6 +20,7 @@ from streamkm.storage.table import DataStatistics, Table
 
 # Between these, squares and their sums neither overflow nor vanish in float64.
 LARGEST, SMALLEST = 1e130, 1e-130
+VALUES_AT_ONCE = 256
 MOMENT_BYTES = new_accumulator(2).nbytes  # For each column, on each thread.
 
 
@@ -101,9 +102,9 @@ class StatisticsCollector:
 def _block_statistics(
     stored: Array, accumulators: Array, first: int = 0
 ) -> tuple[float, float, int, int]:
-    return block_statistics(
-        raw_rows(stored, Normalization()), accumulators, first, np.empty(stored.shape[1] + 8)
-    )
+    pitch = round_up(stored.shape[1], 8)
+    values = aligned((max(VALUES_AT_ONCE // pitch, 1), pitch), np.float64)
+    return block_statistics(raw_rows(stored, Normalization()), accumulators, first, values)
 
 
 def _moments(accumulators: Array, count: int) -> tuple[float, float]:

@@ -59,7 +59,10 @@ class Labeller:
         make_engine: EngineFactory,
         predict_options: PredictOptions,
         weights: Table | None = None,
+        labels_only: bool = False,
     ) -> None:
+        """With `labels_only`, there are no distances, ids, sizes or inertia."""
+        self._labels_only = labels_only
         self._model, self._make_engine = model, make_engine
         self._predict_options, self._weights = predict_options, weights
         self._adding = Lock()
@@ -70,9 +73,11 @@ class Labeller:
         return rounded_value(self._accumulator)
 
     def write(self, job: Job, table: Table) -> ArrayWriter:
-        writer = job.target.writer(
-            _arrays(table, self._predict_options.top), self._inspect, table.owned
-        )
+        arrays = _arrays(table, self._predict_options.top)
+        if self._labels_only:
+            writer = job.target.writer({"labels": arrays["labels"]}, None, table.owned)
+        else:
+            writer = job.target.writer(arrays, self._inspect, table.owned)
         own = job.share_of(table, writer.pending())
         self._probing = probing_for(job, self._model, self._predict_options.probes)
         job.runtime.progress.begin("labelling", sum(map(len, own)))
@@ -102,8 +107,10 @@ class Labeller:
             labels, squared = nearest(block, None)
             if self._predict_options.missing == "error" and labels[:, 0].min() < 0:
                 raise incomplete_row(table, start + int(labels[:, 0].argmin()))
-            distances = np.sqrt(squared)
             writer.put("labels", start, labels[:, 0])
+            if self._labels_only:
+                return
+            distances = np.sqrt(squared)
             writer.put("distances", start, distances[:, 0])
             if top > 1:
                 writer.put("top_labels", start, labels)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from streamkm.core.errors import StreamkmError
 from streamkm.core.options import sort_options
@@ -30,12 +30,12 @@ def label_rows(
     comm: Any = None,
     local: bool = False,
     progress: Progress | None = None,
-    measures: bool = False,
+    wanted: Literal["labels", "distances", "all"] = "all",
     **options: Any,
 ) -> tuple[OutputArrays, range | None]:
     """The output; and with `local`, which rows are this rank's.
 
-    `measures` asks for the share of exact labels, if there are probes.
+    Less than "all" is quicker, and only for a result in memory.
     """
     groups = sort_options(
         options, PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions
@@ -67,8 +67,8 @@ def label_rows(
         advise_probes(job, table, k, probes, device_options)
         if probes and model.group_centers is None:
             model = replace(model, group_centers=find_groups(model.centers, job.runtime))
-        labeller, fitted = Labeller(model, make_engine, predict_options), model.attributes
-        writer = labeller.write(job, table)
+        labeller = Labeller(model, make_engine, predict_options, labels_only=wanted == "labels")
+        writer, fitted = labeller.write(job, table), model.attributes
         attributes = RunAttributes(
             **job.provenance(data, read_options, table, fingerprint),
             unit_length=model.normalization.unit_length,
@@ -79,7 +79,9 @@ def label_rows(
             candidates=fitted.candidates,
             predicted=True,
             probes=probes,
-            exact_share=exact_share(job, table, model, probes, make_engine) if measures else None,
+            exact_share=exact_share(job, table, model, probes, make_engine)
+            if wanted == "all"
+            else None,
         )
         arrays = model_arrays(job, model) | {"sizes": labeller.sizes, "history": model.history}
         writer.finish(arrays, attributes.to_json())

@@ -13,10 +13,12 @@ def wide_values(seed, shape, exponents):
     return np.ldexp(rng.standard_normal(shape), rng.integers(*exponents, shape))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_ledger_is_exact_over_all_of_float64(seed):
-    values = wide_values(seed, 500, (-1080, 1020))
-    add_all_exactly(compiled := new_accumulator(), values)
+@pytest.mark.parametrize("exponents", [(-1080, 1020), (0, 1), (-70, 70), (-1080, -900)])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_accumulator_is_exact_over_all_of_float64(seed, exponents):
+    values = wide_values(seed, 500, exponents)
+    values = np.abs(values) if seed % 2 else values
+    add_all_exactly(compiled := new_accumulator(), np.insert(values, [3, 499], np.nan))
     assert (
         exact_value(accumulator_of(values)) == exact_value(compiled) == sum(map(Fraction, values))
     )

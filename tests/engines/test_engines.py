@@ -21,7 +21,12 @@ from streamkm.kernels.cpu.screen import pair_bounds
 from streamkm.kernels.simd import lane, splat
 from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-ENGINES = [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=needs_gpu)]
+ENGINES = [
+    ("cpu", None),
+    ("cpu", False),
+    ("cpu", True),
+    pytest.param("cuda", False, marks=needs_gpu),
+]
 
 
 @pytest.mark.parametrize(("device", "is_int8"), ENGINES)
@@ -62,7 +67,10 @@ def test_a_center_past_two_to_the_32_values_is_found(tmp_path):
 
 def test_bounds_spare_most_of_the_screening():
     visits, label = [], Workspace.label
-    with mock.patch.object(Workspace, "label", lambda *a: visits.append(label(*a)) or visits[-1]):
+    counting = mock.patch.object(
+        Workspace, "label", lambda *a: visits.append(label(*a)) or visits[-1]
+    )
+    with counting, int8_codes(False):
         options = {"init": "random", "max_iter": 20, "tol": 0, "threads": 1}
         streamkm.cluster(blobs(8000, 32, groups=64, spread=1.0), 64, **options)
     assert len(visits) > 10
@@ -134,6 +142,13 @@ def mislabels_at_the_hub(device):
     return mislabels(3e-7 * rng.standard_normal((30_000, 40)), rim, device)
 
 
+def mislabels_far_from_the_middle(device):
+    """The rounding of the squared norms is larger than the gaps between the centers."""
+    rng = np.random.default_rng(0)
+    rows = 1e-4 * rng.standard_normal((9000, 5)) + rng.choice([-1, 1], (9000, 1))
+    return mislabels(rows, rows[:12], device)
+
+
 def mislabels(rows, centers, device):
     ours, right = (
         streamkm.cluster(rows, len(centers), init=centers, max_iter=0, device=engine).labels
@@ -152,6 +167,7 @@ def on_gpu(*values):
         ("kernels.cpu.quantize.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", False),
         ("kernels.cpu.quantize.margin_for", lambda *_: 0, mislabels_between_centers, "cpu", True),
         ("kernels.cpu.quantize.SLACK", 0.0, mislabels_at_the_hub, "cpu", False),
+        ("kernels.cpu.direct.slack_for", lambda _: 0.0, mislabels_far_from_the_middle, "cpu", None),
         on_gpu("engines.cuda.device_arrays.MARGIN_FACTOR", 0.0, mislabels_between_centers),
         on_gpu("kernels.cuda.SLACK", 0.0, mislabels_at_the_hub),
     ],

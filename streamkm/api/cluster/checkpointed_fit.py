@@ -26,7 +26,8 @@ class CheckpointedFit:
         """`earlier` is a finished run to go on from, unless a checkpoint has come farther."""
         self._job, folder = job, job.target.folder
         self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
-        self.latest = job.runtime.comm.broadcast(self._files and self._files.load())
+        self.latest: Checkpoint | None
+        self.latest = job.runtime.comm.broadcast(self._files.load() if self._files else None)
         if earlier and not self.latest:
             self.latest = Checkpoint.restore(earlier.names, earlier.read, earlier.attributes)
         if self.latest and (saved := self.latest.state.centers.shape[1]) not in (0, width):

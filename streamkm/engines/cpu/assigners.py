@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamkm.core.arrays import Array
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.engines.cpu.caches import BoundsCache, tile_length
 from streamkm.engines.cpu.center_groups import distinct_centers, group_alike
+from streamkm.engines.cpu.direct_centers import direct_centers
 from streamkm.engines.cpu.packed_centers import PackedCenters, as_exact
 from streamkm.engines.cpu.screening import Screening
 from streamkm.engines.cpu.thread_sums import ThreadSums
@@ -20,6 +22,9 @@ from streamkm.runtime.scratch import ScratchArray
 TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
 VALUES_AT_ONCE = 1 << 18
 NOTHING = np.empty(0)
+
+# Sets a block's labels, and returns whether it has also filled in the squared distances.
+Labeller: TypeAlias = Callable[[Block, Array, Array], bool]
 
 
 class CpuAssigner(Assigner):
@@ -42,24 +47,28 @@ class CpuAssigner(Assigner):
         def assign_block(block: Block) -> None:
             labels, before = self.labels[block.rows], np.empty(len(block.stored) + 8, np.int32)
             before[:-8] = labels
-            label(block, labels)
             weights = NOTHING if self.weights is None else self.weights[block.rows]
             squared = self.squared[block.rows] if measure else NOTHING
-            workspace.accumulate(block, weights, exact, before, labels, squared, self._sums)
+            is_measured = label(block, labels, squared)
+            workspace.accumulate(
+                block, weights, exact, before, labels, squared, is_measured, self._sums
+            )
 
         self.rows.map(assign_block, resumable=resumable)
 
     @abstractmethod
-    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
-        """What sets a block's labels, in this pass."""
+    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
+        """For this pass."""
 
 
 class ProbingAssigner(CpuAssigner):
-    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
+    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
         nearest = self._screening.top_k(exact, 1, self.probing)
 
-        def label(block: Block, labels: Array) -> None:
-            labels[:] = nearest(block, None)[0][:, 0]
+        def label(block: Block, labels: Array, squared: Array) -> bool:
+            found, distances = nearest(block, None)
+            labels[:], squared[:] = found[:, 0], distances[: len(squared), 0]
+            return True
 
         return label
 
@@ -71,7 +80,11 @@ class BoundedAssigner(CpuAssigner):
         self._bounded: Array | None = None  # The centers that the bounds hold for.
         self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
 
-    def _labeller(self, exact: Array, resumable: Pass) -> Callable[[Block, Array], None]:
+    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
+        workspace, quantizer = self._screening.workspace, self._screening.codes.quantizer
+        if direct := direct_centers(quantizer, exact, self.rows.width, has_bounds=True):
+            self._bounded = None
+            return partial(workspace.label_directly, direct)
         drift, members = self._drift(exact), distinct_centers(self.centers)
         # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
         fresh = (
@@ -87,9 +100,10 @@ class BoundedAssigner(CpuAssigner):
         packed.place(exact)
         packed.note_drift(drift)
 
-        def label(block: Block, labels: Array) -> None:
+        def label(block: Block, labels: Array, _: Array) -> bool:
             visits = workspace.label(block, packed, labels, self._bounds[block.number], fresh)
             self._visits.append(0 if fresh else visits)
+            return False
 
         return label
 

@@ -1,14 +1,18 @@
 """One rank's codes and working space, and the search for the nearest few centers with them."""
 
+from functools import partial
+
 import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.caches import CodesCache
+from streamkm.engines.cpu.direct_centers import direct_centers
 from streamkm.engines.cpu.packed_centers import GroupedCenters, as_exact
 from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
 from streamkm.engines.cpu.workspace import Workspace
 from streamkm.engines.interface import Block, Probing, RowSource, TopK
+from streamkm.kernels.cpu.direct import DirectCenters
 
 
 class Screening:
@@ -24,6 +28,10 @@ class Screening:
             self._use_codes(is_int8)
 
     def top_k(self, centers: Array, m: int, probing: Probing | None) -> TopK:
+        exact = as_exact(centers)
+        may_be_direct, width = m == 1 and not probing, self.rows.width
+        if may_be_direct and (direct := direct_centers(self.codes.quantizer, exact, width, False)):
+            return partial(self._nearest, direct)
         if probing:
             self.choose_codes(centers, probing.probes / len(probing.group_centers))
         else:
@@ -31,7 +39,7 @@ class Screening:
                 self.choose_codes(centers, screened=1.0)
             self.codes.allocate()
         workspace, quantizer = self.workspace, self.codes.quantizer
-        packed = GroupedCenters(quantizer, as_exact(centers), probing and probing.parents)
+        packed = GroupedCenters(quantizer, exact, probing and probing.parents)
         groups = probing and GroupedCenters(quantizer, as_exact(probing.group_centers))
 
         def ranked(block: Block, limits: Array | None) -> tuple[Array, Array]:
@@ -44,6 +52,16 @@ class Screening:
             return labels, squared
 
         return ranked
+
+    def _nearest(
+        self, direct: DirectCenters, block: Block, limits: Array | None
+    ) -> tuple[Array, Array]:
+        labels, squared = np.empty(len(block.stored), np.int32), np.empty(len(block.stored))
+        self.workspace.label_directly(direct, block, labels, squared)
+        if limits is not None:
+            beyond = squared >= limits
+            labels[beyond], squared[beyond] = -1, np.nan
+        return labels[:, None], squared[:, None]
 
     def _use_codes(self, is_int8: bool) -> None:
         self.codes: CodesCache = CodesCache(self.rows, make_quantizer(self._typical_rows, is_int8))

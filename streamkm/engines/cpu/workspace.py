@@ -11,8 +11,9 @@ from streamkm.engines.cpu.caches import CodesCache, tile_length
 from streamkm.engines.cpu.packed_centers import GroupedCenters, PackedCenters, encoding_space
 from streamkm.engines.cpu.thread_sums import ThreadSums
 from streamkm.engines.interface import Block
-from streamkm.kernels.cpu.accumulate import SumArrays, accumulate
+from streamkm.kernels.cpu.accumulate import SumArrays, accumulate, add_all_exactly
 from streamkm.kernels.cpu.assign import TileBuffers, assign
+from streamkm.kernels.cpu.direct import LANES, TILE, DirectCenters, label_directly
 from streamkm.kernels.cpu.pair_sums import add_cosines
 from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, Quantizer, stats_per_code
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, raw_rows
@@ -46,6 +47,16 @@ class Workspace(threading.local):
             listed, slots, lower_sq, nearest, np.empty(bounds.shape[1], np.float32), self._buffer
         )
         return assign(*self._screening(block, packed), packed.groups, labels, bounds, fresh, tile)
+
+    def label_directly(
+        self, centers: DirectCenters, block: Block, labels: Array, squared: Array
+    ) -> bool:
+        """See `kernels.cpu.direct`."""
+        quantizer = self._codes.quantizer
+        width = len(quantizer.origin)
+        space = aligned((TILE, width), np.float64), aligned((width + 1, LANES), np.float32)
+        label_directly(self._raw_rows(block), quantizer, centers, labels, squared, *space)
+        return True
 
     def top_k(self, block: Block, packed: GroupedCenters, labels: Array, squared: Array) -> None:
         """See `kernels.cpu.top_k`."""
@@ -83,15 +94,19 @@ class Workspace(threading.local):
         before: Array,
         labels: Array,
         squared: Array,
+        is_measured: bool,
         sums: ThreadSums,
     ) -> None:
-        """See `kernels.cpu.accumulate`."""
+        """See `kernels.cpu.accumulate`. Also adds up the loss, unless `squared` is empty."""
         listed = np.empty(len(before) + LIST_PADDING, np.int32)
         with sums.borrowed() as (into, accumulators):
             rounders = into.fixed_point.rounders
             arrays = SumArrays(rounders, into.limbs, into.counts, into.moves, sums.locks)
-            given = weights, centers, before, labels, squared, arrays, accumulators
-            accumulate(self._raw_rows(block), *given, listed, self._buffer)
+            given = weights, centers, before, labels, squared[: 0 if is_measured else None], arrays
+            accumulate(self._raw_rows(block), *given, accumulators[1], listed, self._buffer)
+            add_all_exactly(
+                accumulators[0], squared * weights if len(weights) and len(squared) else squared
+            )
 
     def _rank(
         self,

@@ -11,13 +11,27 @@ from streamkm.kernels.cpu.raw_rows import (
     RawRows,
     RowBuffer,
     add_lanes,
+    largest_lane,
     prefetch_row,
     read_rows,
     squared_distance,
 )
 from streamkm.kernels.cpu.row_lists import append_rows
-from streamkm.kernels.simd import as_bits, convert, lane, load, splat, store, view
+from streamkm.kernels.simd import (
+    as_bits,
+    convert,
+    deinterleave,
+    lane,
+    load,
+    maximum,
+    splat,
+    store,
+    view,
+    where,
+)
 from streamkm.kernels.threads import lock, unlock
+
+RUN = 64
 
 
 class SumArrays(NamedTuple):
@@ -45,8 +59,32 @@ def add_exactly(accumulator: Array, value: float) -> None:
 
 @kernel
 def add_all_exactly(accumulator: Array, values: Array) -> None:
-    """All but NaN, which marks a skipped row."""
-    for value in values:
+    """All but NaN, which marks a skipped row.
+
+    A run of values is rounded to a unit at which it adds up with no error, and then what is left
+    of it, until nothing is (Rump, Ogita and Oishi 2008).
+    """
+    whole = len(values) - len(values) % RUN
+    for first in range(0, whole, RUN):
+        rest = load(values, first, RUN)
+        rest = where(rest == rest, rest, 0)
+        while as_bits(rest == 0) != -1:
+            a, b = deinterleave(maximum(rest, rest * -1.0), 32)
+            c, d = deinterleave(maximum(a, b), 16)
+            e, f = deinterleave(maximum(c, d), 8)
+            exponent = view(largest_lane(maximum(e, f)), int64) >> 52
+            if not 64 < exponent < 2000:  # No rounder is far enough inside float64's range.
+                for at in range(RUN):
+                    add_exactly(accumulator, lane(rest, at))
+                break
+            rounder = view(exponent + 8 << 52 | 1 << 51, float64)
+            rounded = (rest + rounder) - rounder
+            rest -= rounded
+            a, b = deinterleave(rounded, 32)
+            c, d = deinterleave(a + b, 16)
+            e, f = deinterleave(c + d, 8)
+            add_exactly(accumulator, add_lanes(e + f))
+    for value in values[whole:]:
         if value == value:
             add_exactly(accumulator, value)
 
@@ -75,7 +113,7 @@ def accumulate(
     labels: Array,
     squared: Array,
     sums: SumArrays,
-    accumulators: Array,
+    gain: Array,
     listed: Array,
     buffer: RowBuffer,
 ) -> None:
@@ -92,7 +130,8 @@ def accumulate(
     for first in range(0, found, len(buffer.values)):
         chosen = listed[first:found]
         count = read_rows(rows, 0, chosen, buffer.values)
-        for i in range(count):
+        # Either all complete rows have had a label, and need their gain, or none has.
+        for i in range(count if measuring or before[chosen[0]] >= 0 else 0):
             label = max(labels[chosen[i]], 0)
             buffer.squares[i] = squared_distance(buffer.values[i], centers, label, width)
         for i in range(count):
@@ -100,16 +139,17 @@ def accumulate(
             row, values, distance = chosen[i], buffer.values[i], buffer.squares[i]
             old, new, weight = before[row], labels[row], weights[row] if len(weights) else 1.0
             if new < 0:
-                squared[row] = np.nan
+                if measuring:
+                    squared[row] = np.nan
                 continue
             if measuring:
                 squared[row] = distance
-                add_exactly(accumulators[0], weight * distance)
             if old == new:
                 continue
             if old >= 0:
-                gain = squared_distance(values, centers, old, width) - distance
-                add_exactly(accumulators[1], weight * gain)
+                add_exactly(
+                    gain, weight * (squared_distance(values, centers, old, width) - distance)
+                )
             for turn in range(len(sums.locks) and 1 + (old >= 0)):
                 lock(sums.locks, min(old, new) if turn else max(old, new))
             sums.counts[new] += 1
@@ -128,17 +168,16 @@ def accumulate(
 def _move(values: Array, weight: float, old: int, new: int, rounders: Array, sums: Array) -> None:
     """Split the weighted row into limbs as `FixedPoint.split` does, and move it between sums."""
     limbs, pitch = sums.shape[1], sums.shape[2]
-    for limb in range(limbs):
-        rounder, factor = rounders[limb], 1.0 if limb else weight
-        joins, leaves = (new * limbs + limb) * pitch, (old * limbs + limb) * pitch
-        for j in range(0, len(values), 8):
-            rest = load(values, j, 8) * factor
-            rounded = rest + rounder
-            store(values, j, rest - (rounded - rounder))
-            digits = view(rounded, int64) - view(rounder, int64)
-            store(sums, joins + j, load(sums, joins + j, 8) + digits)
+    for j in range(0, len(values), 8):
+        rest = load(values, j, 8) * weight
+        for limb in range(limbs):
+            joins, leaves = (new * limbs + limb) * pitch + j, (old * limbs + limb) * pitch + j
+            rounded = rest + rounders[limb]
+            rest -= rounded - rounders[limb]
+            digits = view(rounded, int64) - view(rounders[limb], int64)
+            store(sums, joins, load(sums, joins, 8) + digits)
             if old >= 0:
-                store(sums, leaves + j, load(sums, leaves + j, 8) - digits)
+                store(sums, leaves, load(sums, leaves, 8) - digits)
 
 
 @inline

@@ -6,7 +6,7 @@ A row that was read is padded with zeros to a multiple of eight columns, and so 
 import math
 from typing import Any, NamedTuple
 
-from numpy import float32, float64, int32, uint8, uint16
+from numpy import float32, float64, int32, int64, uint8, uint16
 
 from streamkm.core.arrays import ROW_TYPES, Array
 from streamkm.core.normalization import Normalization
@@ -14,9 +14,12 @@ from streamkm.kernels.compiler import inline
 from streamkm.kernels.simd import (
     convert,
     deinterleave,
+    gather_runs,
+    iota,
     lane,
     load,
     load_at,
+    maximum,
     minimum,
     prefetch,
     splat,
@@ -130,6 +133,25 @@ def read_rows(rows: RawRows, first: int, listed: Array, values: Array) -> int:
 
 
 @inline
+def read_run(rows: RawRows, first: int, count: int, values: Array) -> None:
+    """Consecutive rows. With the type known before the loop, a narrow row takes a few cycles."""
+    ahead = rows.address + (first + 3 * count) * rows.stride
+    for offset in range(0, count * rows.width * rows.itemsize * (count > 1), 64):
+        prefetch(ahead + offset)
+    if rows.kind == FLOAT32 and rows.width <= 16 and not rows.standard.size:
+        for j in range(0, rows.width, 8):
+            start, left = rows.address + first * rows.stride + 4 * j, rows.width - j
+            for i in range(count):
+                part = load_at(start + i * rows.stride, float32, 8, left)
+                store(values, i * values.shape[1] + j, convert(part, float64))
+    else:
+        for i in range(count):
+            read_standardized(rows, first + i, values[i])
+    for i in range(count if rows.unit_length else 0):
+        _scale_to_unit_length(rows, values[i])
+
+
+@inline
 def prefetch_row(rows: RawRows, first: int, listed: Array, place: int) -> None:
     """The start of a listed row a little past `place`. The processor follows on from there."""
     start = rows.address + (first + listed[min(place + 4, len(listed) - 1)]) * rows.stride
@@ -174,3 +196,22 @@ def squared_distance(values: Array, centers: Array, center: int, width: int) -> 
         difference = load(values, j, 8) - load(centers, start + j, 8)
         partial += difference * difference
     return add_lanes(partial)
+
+
+@inline
+def measure_rows(values: Array, count: int, centers: Array, labels: Array, squared: Array) -> None:
+    """`squared_distance` from each row to its center, eight at a time; NaN for the label −1."""
+    width, whole = values.shape[1], count - count % 8
+    for first in range(0, whole, 8):
+        own, partial = load(labels, first, 8), splat(0.0, 64)
+        starts, places = (iota(8) + first) * width, convert(maximum(own, 0), int64) * width
+        for j in range(0, width, 8):
+            gaps = gather_runs(values, starts, j, 8, 1) - gather_runs(centers, places, j, 8, 1)
+            partial += gaps * gaps
+        a, b = deinterleave(partial, 4)
+        c, d = deinterleave(a + b, 2)
+        e, f = deinterleave(c + d, 1)
+        store(squared, first, where(own < 0, math.nan, e + f))
+    for row in range(whole, count):
+        distance = squared_distance(values[row], centers, max(labels[row], 0), width)
+        squared[row] = math.nan if labels[row] < 0 else distance

@@ -131,7 +131,11 @@ def _staying(squared: Any, mass: Any, weights: Any) -> Any:
 def _transpose_rows(words: Array, starts: Any, form: Format, tile: Array) -> None:
     offset = -0x7F7F7F80 if form.is_int8 else 0  # 128 in each byte, which makes it unsigned.
     for first in range(0, form.pitch, LANES):
-        store(tile, first * LANES, transpose(gather_runs(words, starts, first, LANES, 1)) ^ offset)
+        store(
+            tile,
+            first * LANES,
+            transpose(gather_runs(words, starts, first, LANES, 1), LANES) ^ offset,
+        )
 
 
 @inline

@@ -1,6 +1,5 @@
 """Moving lanes about, and changing their type."""
 
-import math
 from typing import Any
 
 from llvmlite import ir
@@ -61,18 +60,18 @@ def deinterleave(_: Any, vector: Any, run: Any) -> Any:
 
 
 @operation
-def transpose(_: Any, vector: Any) -> Any:
-    """Of a square matrix whose rows lie end to end."""
-    side = math.isqrt(vector.lanes)
+def transpose(_: Any, vector: Any, columns: Any) -> Any:
+    """Of a matrix whose rows lie end to end. Both sides are powers of two."""
+    side = vector.lanes // columns.literal_value
 
-    def emit(code: IrBuilder, value: Any) -> Any:
-        rows = code.cut(value, side)
-        for _ in range(side.bit_length() - 1):
+    def emit(code: IrBuilder, value: Any, _: Any) -> Any:
+        rows = code.cut(value, columns.literal_value)
+        for _ in range(columns.literal_value.bit_length() - 1):
             pairs = [*zip(rows[::2], rows[1::2], strict=True)]
             rows = [code.pick(a, range(odd, 2 * side, 2), b) for odd in (0, 1) for a, b in pairs]
         return code.join(rows)
 
-    return vector(vector), lowering(emit)
+    return vector(vector, columns), lowering(emit)
 
 
 @operation
