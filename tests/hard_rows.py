@@ -76,7 +76,7 @@ KINDS = [
 def int8_codes(wanted):
     """Small inputs would never get 8-bit codes of their own accord, and seldom any codes.
 
-    With None, the engine compares them directly in float32 where it can.
+    With None, the engine compares them directly in float32, and changes to bounds in late passes.
     """
     from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
@@ -84,7 +84,7 @@ def int8_codes(wanted):
     pays = bool(wanted and HAS_BYTE_PRODUCTS)
     with (
         mock.patch("streamkm.engines.cpu.screening.int8_pays", return_value=pays),
-        mock.patch.multiple(direct_centers, WITH_BOUNDS=limits, WITHOUT_BOUNDS=limits),
+        mock.patch.dict(direct_centers.LIMITS, once=limits, early=limits, late=(0, 0)),
     ):
         yield
 

@@ -20,6 +20,7 @@ from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
+EARLY_PASSES = 7
 VALUES_AT_ONCE = 1 << 18
 NOTHING = np.empty(0)
 
@@ -76,13 +77,15 @@ class ProbingAssigner(CpuAssigner):
 class BoundedAssigner(CpuAssigner):
     def start_over(self, k: int) -> None:
         super().start_over(k)
-        self._bounds = BoundsCache(self.rows)
+        self._bounds, self._passes = BoundsCache(self.rows), 0
         self._bounded: Array | None = None  # The centers that the bounds hold for.
         self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
 
     def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
         workspace, quantizer = self._screening.workspace, self._screening.codes.quantizer
-        if direct := direct_centers(quantizer, exact, self.rows.width, has_bounds=True):
+        self._passes += 1
+        when = "early" if self._passes <= EARLY_PASSES else "late"
+        if direct := direct_centers(quantizer, exact, self.rows.width, when):
             self._bounded = None
             return partial(workspace.label_directly, direct)
         drift, members = self._drift(exact), distinct_centers(self.centers)

@@ -7,15 +7,16 @@ from streamkm.kernels.cpu import direct
 from streamkm.kernels.cpu.direct import AT_ONCE, LANES, DirectCenters
 from streamkm.kernels.cpu.quantize import MAX_SQUARED_NORM, PADDING_NORM, Quantizer
 
-# The most columns, and the most steps for each lane, for which it beats bounds; and codes alone.
-WITH_BOUNDS, WITHOUT_BOUNDS = (32, 120), (48, 400)
+# The most columns, and the most steps for each lane, for which it beats codes alone; bounds while
+# the centers move far; and bounds once they rule out most rows.
+LIMITS = {"once": (48, 400), "early": (32, 120), "late": (16, 40)}
 
 
 def direct_centers(
-    quantizer: Quantizer, exact: Array, width: int, has_bounds: bool
+    quantizer: Quantizer, exact: Array, width: int, when: str
 ) -> DirectCenters | None:
     """None if another way is quicker, or if a center is too far out for float32."""
-    k, (widest, most_steps) = len(exact), WITH_BOUNDS if has_bounds else WITHOUT_BOUNDS
+    k, (widest, most_steps) = len(exact), LIMITS[when]
     if width > widest or k * (width + 5) > most_steps * LANES:
         return None
     with np.errstate(over="ignore"):

@@ -30,7 +30,7 @@ class Screening:
     def top_k(self, centers: Array, m: int, probing: Probing | None) -> TopK:
         exact = as_exact(centers)
         may_be_direct, width = m == 1 and not probing, self.rows.width
-        if may_be_direct and (direct := direct_centers(self.codes.quantizer, exact, width, False)):
+        if may_be_direct and (direct := direct_centers(self.codes.quantizer, exact, width, "once")):
             return partial(self._nearest, direct)
         if probing:
             self.choose_codes(centers, probing.probes / len(probing.group_centers))
