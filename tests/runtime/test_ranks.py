@@ -174,6 +174,6 @@ sent, sums_of = [], cluster_totals.ClusterTotals.sums_of
 cluster_totals.ClusterTotals.sums_of = lambda *given: sent.append(len(given[1])) or sums_of(*given)
 run = streamkm.cluster(rows, 60, threads=3, memory="2M", **options)
 assert differences(run, whole) == []
-assert max(sent) == 23 and 60 < sum(sent) < 60 * (run.n_iter + 1) * 0.9
+assert max(sent) == 23 and 60 <= sum(sent) < 60 * (run.n_iter + 1) * 0.7, (sent, run.n_iter)
 """
     script(source, ranks=2)
