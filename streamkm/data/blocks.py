@@ -176,24 +176,19 @@ class BlockReader:
 
         With a `name`, this is a pass that can resume, and collective.
         """
-        early = None
         if self._taken_early and np.array_equal(self._taken_early[0], indices[:]):
-            early, self._taken_early = self._taken_early, None
-        taken = (
-            early[1]
-            if early
-            else self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
-        )
+            taken, is_filled, self._taken_early = self._taken_early[1], True, None
+        else:
+            shape = (len(indices), self.width)
+            taken, is_filled = self.runtime.scratch.zeros(shape, self.dtype), False
         starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
         edges = np.searchsorted(indices[:], starts).tolist()
 
         def copy(number: int) -> None:
             for part in current.pending(slice(edges[number], edges[number + 1])):
                 with current.working(part):
-                    if number in self._kept and not early:
-                        taken[part] = self._kept[number][indices[part] - starts[number]]
-                    elif not early:
-                        taken[part] = self.table.take(indices[part] + self.owned.start)
+                    if not is_filled:
+                        taken[part] = self._take_from(number, indices[part])
                 progress.advance(part.stop - part.start)
 
         passes, progress = (self.passes, self.runtime.progress) if name else (Passes(), Progress())
@@ -212,6 +207,11 @@ class BlockReader:
     def _local(self, number: int) -> slice:
         segment = self._segments[number]
         return slice(segment.start - self.owned.start, segment.stop - self.owned.start)
+
+    def _take_from(self, number: int, indices: Array) -> Array:
+        if number in self._kept:
+            return self._kept[number][indices - self._local(number).start]
+        return self.table.take(indices + self.owned.start)
 
     def _read(self, number: int) -> Array:
         segment, kept = self._segments[number], self._kept.get(number)

@@ -24,7 +24,8 @@ def require_for_labels(
     """`init_bytes` is the working space of the initializer, if the job fits centers."""
     count, width = table.shape
     if probes:  # A block's rows share the reading of each group's centers.
-        runtime.memory.enlarge_blocks(ROWS_A_GROUP * math.isqrt(k) * (table.row_bytes + 64))
+        each_row = table.row_bytes + memory_plan.PER_BLOCK_ROW
+        runtime.memory.enlarge_blocks(ROWS_A_GROUP * math.isqrt(k) * each_row)
     length = min(runtime.memory.block_rows(table.row_bytes, top), count)
     # A thread works on one block, and another is read ahead for it.
     block = length * (2 * table.row_bytes + memory_plan.PER_BLOCK_ROW * top)

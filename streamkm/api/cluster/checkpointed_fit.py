@@ -50,9 +50,7 @@ class CheckpointedFit:
         if not (self.latest and self.latest.started):
             with self._job.checkpointing(self._save) as timer:
                 so_far = self.latest.as_start() if self.latest else None
-                starts = initialize(data, ks, settings, so_far, bool(self._job.target.folder))
-                del so_far
-                for start in starts:
+                for start in initialize(data, ks, settings, so_far, bool(self._job.target.folder)):
                     self._advance(Checkpoint.of_start(start))
                     timer.tick()
                 timer.end_stage()

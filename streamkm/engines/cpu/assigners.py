@@ -122,11 +122,12 @@ class BoundedAssigner(CpuAssigner):
 
     def _drift(self, exact: Array) -> Array:
         """How far each center has moved since the last assignment, rounded up."""
-        squares, step = np.zeros(len(exact)), VALUES_AT_ONCE // exact.shape[1] + 1
+        if self._bounded is None:
+            return np.zeros(len(exact), np.float32)
+        squares, step = np.empty(len(exact)), VALUES_AT_ONCE // exact.shape[1] + 1
         quantizer = self._screening.codes.quantizer
         with np.errstate(over="ignore"):
             for first in range(0, len(exact), step):
-                if self._bounded is not None:
-                    moves = exact[first : first + step] - self._bounded[first : first + step]
-                    squares[first : first + step] = np.vecdot(moves, moves)
+                moves = exact[first : first + step] - self._bounded[first : first + step]
+                squares[first : first + step] = np.vecdot(moves, moves)
             return (np.sqrt(squares) * quantizer.unit * (1 + quantizer.slack)).astype(np.float32)
