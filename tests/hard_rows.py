@@ -76,15 +76,15 @@ KINDS = [
 def int8_codes(wanted):
     """Small inputs would never get 8-bit codes of their own accord, and seldom any codes.
 
-    With None, the engine compares them directly in float32, and changes to bounds in late passes.
+    With None, the engine compares them directly in float32.
     """
     from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-    limits = (0, 0) if wanted is not None else (999, 9999)
+    limits = (0, 0) if wanted is not None else (direct_centers.WIDEST_DIRECT, 9999)
     pays = bool(wanted and HAS_BYTE_PRODUCTS)
     with (
         mock.patch("streamkm.engines.cpu.screening.int8_pays", return_value=pays),
-        mock.patch.dict(direct_centers.LIMITS, once=limits, early=limits, late=(0, 0)),
+        mock.patch.dict(direct_centers.LIMITS, once=limits, repeated=limits),
     ):
         yield
 

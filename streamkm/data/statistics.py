@@ -20,7 +20,6 @@ from streamkm.storage.table import DataStatistics, Table
 
 # Between these, squares and their sums neither overflow nor vanish in float64.
 LARGEST, SMALLEST = 1e130, 1e-130
-VALUES_AT_ONCE = 256
 MOMENT_BYTES = new_accumulator(2).nbytes  # For each column, on each thread.
 
 
@@ -102,8 +101,7 @@ class StatisticsCollector:
 def _block_statistics(
     stored: Array, accumulators: Array, first: int = 0
 ) -> tuple[float, float, int, int]:
-    pitch = round_up(stored.shape[1], 8)
-    values = aligned((max(VALUES_AT_ONCE // pitch, 1), pitch), np.float64)
+    values = aligned((round_up(stored.shape[1], 8),), np.float64)
     return block_statistics(raw_rows(stored, Normalization()), accumulators, first, values)
 
 

@@ -16,11 +16,11 @@ from streamkm.engines.cpu.packed_centers import PackedCenters, as_exact
 from streamkm.engines.cpu.screening import Screening
 from streamkm.engines.cpu.thread_sums import ThreadSums
 from streamkm.engines.interface import Assigner, Block, ClusterSums
+from streamkm.kernels.cpu.direct import DirectCenters
 from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 TYPICALLY_SCREENED = 0.33  # The share of pairs that the bounds leave, over a whole run.
-EARLY_PASSES = 7
 VALUES_AT_ONCE = 1 << 18
 NOTHING = np.empty(0)
 
@@ -50,10 +50,9 @@ class CpuAssigner(Assigner):
             before[:-8] = labels
             weights = NOTHING if self.weights is None else self.weights[block.rows]
             squared = self.squared[block.rows] if measure else NOTHING
-            is_measured = label(block, labels, squared)
-            workspace.accumulate(
-                block, weights, exact, before, labels, squared, is_measured, self._sums
-            )
+            if not label(block, labels, squared) and measure:
+                workspace.measure(block, exact, labels, squared)
+            workspace.accumulate(block, weights, exact, before, labels, squared, self._sums)
 
         self.rows.map(assign_block, resumable=resumable)
 
@@ -77,28 +76,48 @@ class ProbingAssigner(CpuAssigner):
 class BoundedAssigner(CpuAssigner):
     def start_over(self, k: int) -> None:
         super().start_over(k)
-        self._bounds, self._passes = BoundsCache(self.rows), 0
-        self._bounded: Array | None = None  # The centers that the bounds hold for.
+        self._bounds, self._leads = BoundsCache(self.rows), ScratchArray(np.empty(0, np.float32))
+        self._bounded: Array | None = None  # The centers that the bounds or the leads hold for.
+        self._was_direct = False
         self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
 
     def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
-        workspace, quantizer = self._screening.workspace, self._screening.codes.quantizer
-        self._passes += 1
-        when = "early" if self._passes <= EARLY_PASSES else "late"
-        if direct := direct_centers(quantizer, exact, self.rows.width, when):
-            self._bounded = None
-            return partial(workspace.label_directly, direct)
-        drift, members = self._drift(exact), distinct_centers(self.centers)
+        # A pass that resumes leaves out some rows, whose bounds then hold for nothing.
+        drift = None if resumable.is_resumed else self._drift(exact)
+        self._bounded = None if resumable.is_resumed else exact
+        quantizer, was_direct = self._screening.codes.quantizer, self._was_direct
+        direct = direct_centers(
+            quantizer, exact, self.rows.width, "repeated", drift if was_direct else None
+        )
+        self._was_direct = direct is not None
+        return (
+            self._by_leads(direct)
+            if direct
+            else self._by_bounds(exact, None if was_direct else drift)
+        )
+
+    def _by_leads(self, direct: DirectCenters) -> Labeller:
+        if len(self._leads) < self.rows.count:
+            self._leads = self.rows.runtime.scratch.zeros(self.rows.count, np.float32)
+
+        def label(block: Block, labels: Array, _: Array) -> bool:
+            self._screening.workspace.label_directly(direct, block, labels, self._leads[block.rows])
+            return False
+
+        return label
+
+    def _by_bounds(self, exact: Array, drift: Array | None) -> Labeller:
+        members = distinct_centers(self.centers)
         # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
         fresh = (
-            self._bounded is None
-            or resumable.is_resumed
+            drift is None
             or sum(self._visits) > 0.97 * self.rows.count * len(self._packed.groups.drift)
             or not np.array_equal(members, self._members)
         )
+        drift = np.zeros(len(exact), np.float32) if drift is None else drift
         if fresh:
             self._regroup(drift, members)
-        self._bounded, self._visits = None if resumable.is_resumed else exact, []
+        self._visits = []
         packed, workspace = self._packed, self._screening.workspace
         packed.place(exact)
         packed.note_drift(drift)
@@ -120,10 +139,10 @@ class BoundedAssigner(CpuAssigner):
         vars(self).pop("_packed", None)  # Its memory is free for the next.
         self._members, self._packed = members, PackedCenters(quantizer, len(drift), order, size)
 
-    def _drift(self, exact: Array) -> Array:
+    def _drift(self, exact: Array) -> Array | None:
         """How far each center has moved since the last assignment, rounded up."""
         if self._bounded is None:
-            return np.zeros(len(exact), np.float32)
+            return None
         squares, step = np.empty(len(exact)), VALUES_AT_ONCE // exact.shape[1] + 1
         quantizer = self._screening.codes.quantizer
         with np.errstate(over="ignore"):

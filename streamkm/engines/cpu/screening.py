@@ -7,7 +7,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.caches import CodesCache
-from streamkm.engines.cpu.direct_centers import direct_centers
+from streamkm.engines.cpu.direct_centers import NO_LEADS, direct_centers
 from streamkm.engines.cpu.packed_centers import GroupedCenters, as_exact
 from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
 from streamkm.engines.cpu.workspace import Workspace
@@ -57,7 +57,8 @@ class Screening:
         self, direct: DirectCenters, block: Block, limits: Array | None
     ) -> tuple[Array, Array]:
         labels, squared = np.empty(len(block.stored), np.int32), np.empty(len(block.stored))
-        self.workspace.label_directly(direct, block, labels, squared)
+        self.workspace.label_directly(direct, block, labels, NO_LEADS)
+        self.workspace.measure(block, direct.exact, labels, squared)
         if limits is not None:
             beyond = squared >= limits
             labels[beyond], squared[beyond] = -1, np.nan

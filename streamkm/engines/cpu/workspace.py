@@ -8,15 +8,17 @@ import numpy as np
 from streamkm.core.arrays import Array, aligned
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.caches import CodesCache, tile_length
+from streamkm.engines.cpu.direct_centers import WIDEST_DIRECT
 from streamkm.engines.cpu.packed_centers import GroupedCenters, PackedCenters, encoding_space
 from streamkm.engines.cpu.thread_sums import ThreadSums
 from streamkm.engines.interface import Block
 from streamkm.kernels.cpu.accumulate import SumArrays, accumulate, add_all_exactly
 from streamkm.kernels.cpu.assign import TileBuffers, assign
-from streamkm.kernels.cpu.direct import LANES, TILE, DirectCenters, label_directly
+from streamkm.kernels.cpu.direct import LANES, DirectCenters, label_directly
 from streamkm.kernels.cpu.pair_sums import add_cosines
 from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, Quantizer, stats_per_code
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, raw_rows
+from streamkm.kernels.cpu.row_batches import measure
 from streamkm.kernels.cpu.row_lists import LIST_PADDING
 from streamkm.kernels.cpu.top_k import CENTERS_AT_ONCE, Visits, top_k
 
@@ -36,6 +38,7 @@ class Workspace(threading.local):
         self._squared_bounds = aligned((CENTERS_AT_ONCE * BATCH,), np.int32)
         self._lists = np.empty((2, length + LIST_PADDING), np.int32)
         self._floats = np.empty((2, length), np.float32)
+        self._columns = aligned((min(width, WIDEST_DIRECT), LANES), np.float32)
         self._passing_codes = self._block_codes = _new_codes(quantizer, length)
 
     def label(
@@ -49,14 +52,15 @@ class Workspace(threading.local):
         return assign(*self._screening(block, packed), packed.groups, labels, bounds, fresh, tile)
 
     def label_directly(
-        self, centers: DirectCenters, block: Block, labels: Array, squared: Array
-    ) -> bool:
+        self, centers: DirectCenters, block: Block, labels: Array, leads: Array
+    ) -> int:
         """See `kernels.cpu.direct`."""
-        quantizer = self._codes.quantizer
-        width = len(quantizer.origin)
-        space = aligned((TILE, width), np.float64), aligned((width + 1, LANES), np.float32)
-        label_directly(self._raw_rows(block), quantizer, centers, labels, squared, *space)
-        return True
+        listed = np.empty(len(labels) + 2 * LANES, np.int32)
+        space = listed, self._buffer.values[0], self._columns
+        return label_directly(self._raw_rows(block), centers, labels, leads, *space)
+
+    def measure(self, block: Block, centers: Array, labels: Array, squared: Array) -> None:
+        measure(self._raw_rows(block), centers, labels, squared)
 
     def top_k(self, block: Block, packed: GroupedCenters, labels: Array, squared: Array) -> None:
         """See `kernels.cpu.top_k`."""
@@ -94,19 +98,19 @@ class Workspace(threading.local):
         before: Array,
         labels: Array,
         squared: Array,
-        is_measured: bool,
         sums: ThreadSums,
     ) -> None:
         """See `kernels.cpu.accumulate`. Also adds up the loss, unless `squared` is empty."""
-        listed = np.empty(len(before) + LIST_PADDING, np.int32)
-        with sums.borrowed() as (into, accumulators):
+        listed, gains = np.empty(len(before) + LIST_PADDING, np.int32), np.empty(len(before))
+        with sums.borrowed() as (into, (loss, gain)):
             rounders = into.fixed_point.rounders
             arrays = SumArrays(rounders, into.limbs, into.counts, into.moves, sums.locks)
-            given = weights, centers, before, labels, squared[: 0 if is_measured else None], arrays
-            accumulate(self._raw_rows(block), *given, accumulators[1], listed, self._buffer)
-            add_all_exactly(
-                accumulators[0], squared * weights if len(weights) and len(squared) else squared
-            )
+            given = weights, centers, before, labels, arrays, listed, gains
+            accumulate(self._raw_rows(block), *given, gain)
+            if len(squared):
+                add_all_exactly(
+                    loss, squared * weights if len(weights) and len(squared) else squared
+                )
 
     def _rank(
         self,

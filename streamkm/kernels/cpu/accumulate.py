@@ -2,29 +2,32 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy import float64, int32, int64
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.cpu.raw_rows import (
-    RawRows,
-    RowBuffer,
-    add_lanes,
-    largest_lane,
-    prefetch_row,
-    read_rows,
-    squared_distance,
+from streamkm.kernels.cpu.raw_rows import RawRows, add_lanes, largest_lane, least_lane, read_columns
+from streamkm.kernels.cpu.row_batches import (
+    batch_at,
+    length_factors,
+    prefetch_batch,
+    rows_ahead,
+    squared_distances,
 )
-from streamkm.kernels.cpu.row_lists import append_rows
+from streamkm.kernels.cpu.row_lists import append_rows, pad_list
 from streamkm.kernels.simd import (
     as_bits,
     convert,
     deinterleave,
+    gather,
+    iota,
     lane,
     load,
     maximum,
+    minimum,
+    scatter_add,
     splat,
+    spread,
     store,
     view,
     where,
@@ -106,89 +109,85 @@ def _upper_half(value: Any) -> Any:
 
 @kernel
 def accumulate(
-    rows: RawRows,
-    weights: Array,
-    centers: Array,
-    before: Array,
-    labels: Array,
-    squared: Array,
-    sums: SumArrays,
-    gain: Array,
-    listed: Array,
-    buffer: RowBuffer,
-) -> None:
+    rows: RawRows, weights: Array, centers: Array, before: Array, labels: Array, sums: SumArrays,
+    listed: Array, gains: Array, accumulator: Array,
+) -> None:  # fmt: skip
     """Move the rows whose label differs from `before` between the sums.
 
-    Unless `squared` is empty, measure every row too. Empty `weights` stand for ones.
-    `before` and `labels` are padded, as is the working space `listed`.
+    What the loss gains goes to `accumulator`. Empty `weights` stand for ones. `before` and `labels`
+    are padded, as is the working space, `listed` and `gains`.
     """
-    width, measuring, found = rows.width, len(squared) > 0, 0
+    found = gained = 0
     for row in range(0, rows.length, 8):
-        unmoved = 0 if measuring else as_bits(load(before, row, 8) == load(labels, row, 8))
+        unmoved = as_bits(load(before, row, 8) == load(labels, row, 8))
         found = append_rows(listed, found, row, ~unmoved & (1 << min(rows.length - row, 8)) - 1)
+    if found:
+        pad_list(listed, found)
 
-    for first in range(0, found, len(buffer.values)):
-        chosen = listed[first:found]
-        count = read_rows(rows, 0, chosen, buffer.values)
-        # Either all complete rows have had a label, and need their gain, or none has.
-        for i in range(count if measuring or before[chosen[0]] >= 0 else 0):
-            label = max(labels[chosen[i]], 0)
-            buffer.squares[i] = squared_distance(buffer.values[i], centers, label, width)
-        for i in range(count):
-            prefetch_row(rows, 0, chosen, count + i)
-            row, values, distance = chosen[i], buffer.values[i], buffer.squares[i]
-            old, new, weight = before[row], labels[row], weights[row] if len(weights) else 1.0
-            if new < 0:
-                if measuring:
-                    squared[row] = np.nan
-                continue
-            if measuring:
-                squared[row] = distance
-            if old == new:
-                continue
-            if old >= 0:
-                add_exactly(
-                    gain, weight * (squared_distance(values, centers, old, width) - distance)
-                )
-            for turn in range(len(sums.locks) and 1 + (old >= 0)):
-                lock(sums.locks, min(old, new) if turn else max(old, new))
-            sums.counts[new] += 1
-            sums.moves[new] += 1
-            if old >= 0:
-                sums.counts[old] -= 1
-                sums.moves[old] += 1
-            _move(values, weight, old, new, sums.rounders, sums.limbs)
-            if len(weights):
-                _move_weight(weight, old, new, sums.rounders, sums.limbs)
-            for turn in range(len(sums.locks) and 1 + (old >= 0)):
-                unlock(sums.locks, old if turn else new)
-
-
-@inline
-def _move(values: Array, weight: float, old: int, new: int, rounders: Array, sums: Array) -> None:
-    """Split the weighted row into limbs as `FixedPoint.split` does, and move it between sums."""
-    limbs, pitch = sums.shape[1], sums.shape[2]
-    for j in range(0, len(values), 8):
-        rest = load(values, j, 8) * weight
-        for limb in range(limbs):
-            joins, leaves = (new * limbs + limb) * pitch + j, (old * limbs + limb) * pitch + j
-            rounded = rest + rounders[limb]
-            rest -= rounded - rounders[limb]
-            digits = view(rounded, int64) - view(rounders[limb], int64)
-            store(sums, joins, load(sums, joins, 8) + digits)
-            if old >= 0:
-                store(sums, leaves, load(sums, leaves, 8) - digits)
+    for first in range(0, found, 8):
+        batch, is_listed = batch_at(listed, first), iota(8) < found - first
+        prefetch_batch(rows, batch_at(listed, min(first + rows_ahead(rows), found)))
+        old, new, factors = (
+            gather(before, batch),
+            gather(labels, batch),
+            length_factors(rows, batch),
+        )
+        masses = where(is_listed, gather(weights, batch) if len(weights) else splat(1.0, 8), 0.0)
+        # Either all complete rows have had a label, or none has.
+        had_labels, old, new = lane(old, 0) >= 0, maximum(old, 0), maximum(new, 0)
+        if had_labels:
+            gain = splat(0.0, 8)
+            for turn in range(2):
+                own = old if turn else new
+                gain = squared_distances(rows, batch, factors, centers, own) - gain
+            store(gains, first, masses * gain)
+            gained = found
+        _lock_all(sums.locks, old, new, 1)
+        ones = convert(where(is_listed, splat(int32(1), 8), 0), int64)
+        scatter_add(sums.counts, new, 0, ones)
+        scatter_add(sums.moves, new, 0, ones)
+        if had_labels:
+            scatter_add(sums.counts, old, 0, ones * -1)
+            scatter_add(sums.moves, old, 0, ones)
+        size = sums.limbs.shape[1] * sums.limbs.shape[2]
+        joins, leaves = convert(new, int64) * size, convert(old, int64) * size
+        for j in range(0, rows.width, 8):
+            values = read_columns(rows, batch, j) * factors * spread(masses, 8)
+            _move(values, j, joins, leaves, had_labels, sums)
+        if len(weights):
+            _move(masses, sums.limbs.shape[2] - 1, joins, leaves, had_labels, sums)
+        _lock_all(sums.locks, old, new, 0)
+    add_all_exactly(accumulator, gains[:gained])
 
 
 @inline
-def _move_weight(weight: float, old: int, new: int, rounders: Array, sums: Array) -> None:
-    for limb in range(len(rounders)):
-        rounded = weight + rounders[limb]
-        weight -= rounded - rounders[limb]
-        digit = view(rounded, int64) - view(rounders[limb], int64)
-        sums[new, limb, -1] += digit
-        if old >= 0:
-            sums[old, limb, -1] -= digit
+def _move(
+    values: Any, column: int, joins: Any, leaves: Any, had_labels: bool, sums: SumArrays
+) -> None:
+    """Split the values into limbs as `FixedPoint.split` does, and move them between sums."""
+    for limb in range(len(sums.rounders)):
+        rounder, at = sums.rounders[limb], limb * sums.limbs.shape[2] + column
+        rounded = values + rounder
+        values -= rounded - rounder
+        digits = view(rounded, int64) - view(rounder, int64)
+        scatter_add(sums.limbs, joins, at, digits)
+        if had_labels:
+            scatter_add(sums.limbs, leaves, at, digits * -1)
+
+
+@inline
+def _lock_all(locks: Array, old: Any, new: Any, is_wanted: int) -> None:
+    """Lock or unlock these clusters. Each thread goes upwards, so there is no deadlock."""
+    end = len(locks)
+    cluster = least_lane(minimum(old, new)) if end else end
+    while cluster < end:
+        if is_wanted:
+            lock(locks, cluster)
+        else:
+            unlock(locks, cluster)
+        cluster = least_lane(
+            minimum(where(old <= cluster, end, old), where(new <= cluster, end, new))
+        )
 
 
 @kernel

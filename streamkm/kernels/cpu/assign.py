@@ -13,6 +13,7 @@ from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.cpu.bounds import CenterGroups, list_open, list_undecided, loosen
 from streamkm.kernels.cpu.quantize import (
     BATCH,
+    MAX_FLOAT_BITS,
     NORM,
     PANEL,
     CenterPanels,
@@ -42,7 +43,6 @@ from streamkm.kernels.simd import (
 )
 
 HALF_PAIRS = PAIRS // 2
-MAX_FLOAT_BITS = 0x7F7FFFFF  # The largest float32.
 
 
 class TileBuffers(NamedTuple):
@@ -128,9 +128,9 @@ def _tighten(
         batch = load(tile.listed, i, BATCH)
         slots = gather(groups.slot_of, gather(labels, batch))
         lower_sq, tops = pair_bounds(quantizer, codes, batch, panels, slots)
-        scatter(tile.slots, batch, slots)
-        scatter(tile.lower_sq, batch, lower_sq)
-        scatter(upper, batch, tops)
+        scatter(tile.slots, batch, 0, slots)
+        scatter(tile.lower_sq, batch, 0, lower_sq)
+        scatter(upper, batch, 0, tops)
 
 
 @inline
@@ -156,7 +156,7 @@ def _screen(
         best, second = _two_least(quantizer, codes, batch, panels, base, end, mask)
         slots = (best & mask) + base
         is_own = slots == gather(tile.slots, batch)
-        scatter(lower, batch, _floor(where(is_own, second, best), mask))
+        scatter(lower, batch, 0, _floor(where(is_own, second, best), mask))
 
         highest = view(best | mask, float32)
         beaten = as_bits(highest < gather(tile.lower_sq, batch)) & ~as_bits(is_own)

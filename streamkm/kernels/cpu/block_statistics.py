@@ -3,12 +3,25 @@
 from typing import Any
 
 import numpy as np
+from numpy import float64, int64
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.cpu.accumulate import add_exactly, exact_product
-from streamkm.kernels.cpu.raw_rows import RawRows, add_lanes, largest_lane, least_lane, read_run
-from streamkm.kernels.simd import load, maximum, minimum, splat, where
+from streamkm.kernels.cpu.raw_rows import RawRows, largest_lane, least_lane, read_columns, read_row
+from streamkm.kernels.cpu.row_batches import add_row_lanes, batch_from, prefetch_batch, rows_ahead
+from streamkm.kernels.simd import (
+    as_bits,
+    deinterleave,
+    maximum,
+    minimum,
+    splat,
+    spread,
+    view,
+    where,
+)
+
+INFINITE = 2047 << 52
 
 
 @kernel
@@ -18,43 +31,54 @@ def block_statistics(
     """The least magnitude but zero, the largest, the incomplete rows, and the first of those.
 
     Adds the values and squares of columns from `first` on to `accumulators` (m, 2, size).
-    `values` (some rows, padded d) is working space.
+    `values` (padded d,) is working space.
     """
-    smallest, largest = splat(np.inf, 8), splat(0.0, 8)
-    incomplete, first_incomplete, pitch = 0, -1, values.shape[1]
-    for start in range(0, rows.length, len(values)):
-        count = min(len(values), rows.length - start)
-        read_run(rows, start, count, values)
-        low, high, is_complete = _scan(values, 0, count * pitch, smallest, largest)
-        if is_complete:
-            smallest, largest = low, high
-        for row in range(count if len(accumulators) or not is_complete else 0):
-            if not is_complete:
-                low, high, is_whole = _scan(
-                    values, row * pitch, (row + 1) * pitch, smallest, largest
-                )
-                if not is_whole:
-                    first_incomplete = first_incomplete if incomplete else start + row
-                    incomplete += 1
-                    continue
-                smallest, largest = low, high
-            for column in range(len(accumulators)):
-                cell = values[row, first + column]
-                square, error = exact_product(cell, cell)
-                add_exactly(accumulators[column, 0], cell)
-                add_exactly(accumulators[column, 1], square)
-                if error:
-                    add_exactly(accumulators[column, 1], error)
-    return least_lane(smallest), largest_lane(largest), incomplete, first_incomplete
+    smallest, largest, incomplete, first_incomplete = splat(np.inf, 8), splat(0.0, 8), 0, -1
+    for start in range(0, rows.length, 8):
+        batch = batch_from(start, rows.length)
+        prefetch_batch(rows, batch_from(start + rows_ahead(rows), rows.length))
+        # Magnitudes order like their bits, with NaN last. One less than zero's bits are a NaN's.
+        low, high = splat(np.inf, 64), splat(0, 64)
+        for j in range(0, rows.width, 8):
+            bits = view(read_columns(rows, batch, j), int64) & (2**63 - 1)
+            low, high = minimum(view(bits - 1, float64), low), maximum(bits, high)
+        finite, complete = as_bits(high < INFINITE), 255
+        if finite != -1:
+            marks = add_row_lanes(view(high, float64) * 0.0)
+            complete, is_whole = as_bits(marks == 0), spread(marks, 8) == 0
+            low, high = where(is_whole, low, np.inf), where(is_whole, high, 0)
+        smallest = minimum(_least(low), smallest)
+        largest = maximum(_least(view(high, float64) * -1.0) * -1.0, largest)
+        for at in range(min(rows.length - start, 8) if len(accumulators) or complete < 255 else 0):
+            if not complete >> at & 1:
+                first_incomplete = first_incomplete if incomplete else start + at
+                incomplete += 1
+            elif len(accumulators):
+                read_row(rows, start + at, values)
+                _add_moments(accumulators, values[first:])
+    below = least_lane(smallest)
+    return (
+        view(view(below, int64) + (below < np.inf), float64),
+        largest_lane(largest),
+        incomplete,
+        first_incomplete,
+    )
 
 
 @inline
-def _scan(values: Array, start: int, stop: int, low: Any, high: Any) -> tuple[Any, Any, bool]:
-    """The magnitudes with these values too, and whether all of them are finite."""
-    nan_unless_finite = splat(0.0, 8)
-    for j in range(start, stop, 8):
-        value = load(values, j, 8)
-        size = maximum(value * -1.0, value)
-        low, high = minimum(where(size == 0, np.inf, size), low), maximum(size, high)
-        nan_unless_finite += value - value
-    return low, high, add_lanes(nan_unless_finite) == 0
+def _least(values: Any) -> Any:
+    """Of each column of a batch."""
+    a, b = deinterleave(values, 32)
+    c, d = deinterleave(minimum(a, b), 16)
+    e, f = deinterleave(minimum(c, d), 8)
+    return minimum(e, f)
+
+
+@inline
+def _add_moments(accumulators: Array, values: Array) -> None:
+    for column in range(len(accumulators)):
+        square, error = exact_product(values[column], values[column])
+        add_exactly(accumulators[column, 0], values[column])
+        add_exactly(accumulators[column, 1], square)
+        if error:
+            add_exactly(accumulators[column, 1], error)

@@ -45,6 +45,7 @@ INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
 # Each value fits in int16. A dot product with its margin is at most (REACH + √d)², which fits in
 # int32 for up to 200 million columns.
 CODE_NORM = 32_000
+MAX_FLOAT_BITS = 0x7F7FFFFF  # The largest float32.
 SLACK = 2.0**-19  # See `screen`.
 TINY = 1e-30
 MAX_SQUARED_NORM = (

@@ -6,7 +6,7 @@ A row that was read is padded with zeros to a multiple of eight columns, and so 
 import math
 from typing import Any, NamedTuple
 
-from numpy import float32, float64, int32, int64, uint8, uint16
+from numpy import float32, float64, int32, uint8, uint16
 
 from streamkm.core.arrays import ROW_TYPES, Array
 from streamkm.core.normalization import Normalization
@@ -14,12 +14,9 @@ from streamkm.kernels.compiler import inline
 from streamkm.kernels.simd import (
     convert,
     deinterleave,
-    gather_runs,
-    iota,
     lane,
     load,
     load_at,
-    maximum,
     minimum,
     prefetch,
     splat,
@@ -77,23 +74,30 @@ def _widen_halves(halves: Any) -> Any:
 
 
 @inline
-def read_stored(rows: RawRows, row: int, values: Array) -> None:
-    start, width = rows.address + row * rows.stride, rows.width
+def read_floats(rows: RawRows, indices: Any, column: int) -> Any:
+    """Eight stored columns of each of these rows, if their type fits in float32."""
+    start, left = rows.address + column * rows.itemsize, rows.width - column
     if rows.kind == FLOAT32:
-        for j in range(0, width, 8):
-            store(values, j, convert(load_at(start + 4 * j, float32, 8, width - j), float64))
-    elif rows.kind == FLOAT64:
-        for j in range(0, width, 8):
-            store(values, j, load_at(start + 8 * j, float64, 8, width - j))
-    elif rows.kind == FLOAT16:
-        for j in range(0, width, 8):
-            halves = load_at(start + 2 * j, uint16, 8, width - j)
-            store(values, j, convert(_widen_halves(halves), float64))
+        return load_at(start, rows.stride, indices, float32, left)
+    if rows.kind == FLOAT16:
+        return _widen_halves(load_at(start, rows.stride, indices, uint16, left))
+    octets = convert(load_at(start, rows.stride, indices, uint8, left), int32)
+    signed = 128 if rows.kind == INT8 else 0
+    return convert((octets ^ signed) - signed, float32)
+
+
+@inline
+def read_columns(rows: RawRows, indices: Any, column: int) -> Any:
+    """Eight columns of each of these rows, standardized, but not yet scaled to unit length."""
+    if rows.kind == FLOAT64:
+        start = rows.address + 8 * column
+        values = load_at(start, rows.stride, indices, float64, rows.width - column)
     else:
-        signed = 128 if rows.kind == INT8 else 0
-        for j in range(0, width, 8):
-            octets = convert(load_at(start + j, uint8, 8, width - j), int32)
-            store(values, j, convert(octets - ((octets & signed) << 1), float64))
+        values = convert(read_floats(rows, indices, column), float64)
+    if rows.standard.size:
+        means, factors = rows.standard[0], rows.standard[1]
+        values = (values - load(means, column, 8)) * load(factors, column, 8)
+    return values
 
 
 @inline
@@ -105,11 +109,8 @@ def read_row(rows: RawRows, row: int, values: Array) -> None:
 
 @inline
 def read_standardized(rows: RawRows, row: int, values: Array) -> None:
-    read_stored(rows, row, values)
-    if rows.standard.size:
-        means, factors = rows.standard[0], rows.standard[1]
-        for j in range(0, rows.width, 8):
-            store(values, j, (load(values, j, 8) - load(means, j, 8)) * load(factors, j, 8))
+    for j in range(0, rows.width, 8):
+        store(values, j, read_columns(rows, splat(int32(row), 1), j))
 
 
 @inline
@@ -130,25 +131,6 @@ def read_rows(rows: RawRows, first: int, listed: Array, values: Array) -> int:
     for i in range(count):
         _scale_to_unit_length(rows, values[i])
     return count
-
-
-@inline
-def read_run(rows: RawRows, first: int, count: int, values: Array) -> None:
-    """Consecutive rows. With the type known before the loop, a narrow row takes a few cycles."""
-    ahead = rows.address + (first + 3 * count) * rows.stride
-    for offset in range(0, count * rows.width * rows.itemsize * (count > 1), 64):
-        prefetch(ahead + offset)
-    if rows.kind == FLOAT32 and rows.width <= 16 and not rows.standard.size:
-        for j in range(0, rows.width, 8):
-            start, left = rows.address + first * rows.stride + 4 * j, rows.width - j
-            for i in range(count):
-                part = load_at(start + i * rows.stride, float32, 8, left)
-                store(values, i * values.shape[1] + j, convert(part, float64))
-    else:
-        for i in range(count):
-            read_standardized(rows, first + i, values[i])
-    for i in range(count if rows.unit_length else 0):
-        _scale_to_unit_length(rows, values[i])
 
 
 @inline
@@ -196,22 +178,3 @@ def squared_distance(values: Array, centers: Array, center: int, width: int) -> 
         difference = load(values, j, 8) - load(centers, start + j, 8)
         partial += difference * difference
     return add_lanes(partial)
-
-
-@inline
-def measure_rows(values: Array, count: int, centers: Array, labels: Array, squared: Array) -> None:
-    """`squared_distance` from each row to its center, eight at a time; NaN for the label −1."""
-    width, whole = values.shape[1], count - count % 8
-    for first in range(0, whole, 8):
-        own, partial = load(labels, first, 8), splat(0.0, 64)
-        starts, places = (iota(8) + first) * width, convert(maximum(own, 0), int64) * width
-        for j in range(0, width, 8):
-            gaps = gather_runs(values, starts, j, 8, 1) - gather_runs(centers, places, j, 8, 1)
-            partial += gaps * gaps
-        a, b = deinterleave(partial, 4)
-        c, d = deinterleave(a + b, 2)
-        e, f = deinterleave(c + d, 1)
-        store(squared, first, where(own < 0, math.nan, e + f))
-    for row in range(whole, count):
-        distance = squared_distance(values[row], centers, max(labels[row], 0), width)
-        squared[row] = math.nan if labels[row] < 0 else distance

@@ -1,8 +1,8 @@
 """A vector type for numba: any number of lanes, which LLVM spreads over the registers.
 
-Operators work lane by lane, with a scalar standing for all lanes. Nothing is fused or reordered
-except by `multiply_add`, so the rest rounds as NumPy does. The code is the same for every
-processor, and LLVM picks the instructions; only `dot_products` knows of any.
+Operators work lane by lane, and repeat a scalar or a shorter vector on their right. Nothing is
+fused or reordered except by `multiply_add`, so the rest rounds as NumPy does. The code is the same
+for every processor, and LLVM picks the instructions; only `dot_products` knows of any.
 """
 # ruff: noqa: F401
 
@@ -16,11 +16,13 @@ from streamkm.kernels.simd.dot_products import (
 from streamkm.kernels.simd.lanes import (
     as_bits,
     convert,
+    count_up,
     deinterleave,
     iota,
     lane,
     repeat,
     splat,
+    spread,
     transpose,
     view,
 )
@@ -31,5 +33,6 @@ from streamkm.kernels.simd.load_store import (
     load_at,
     prefetch,
     scatter,
+    scatter_add,
     store,
 )

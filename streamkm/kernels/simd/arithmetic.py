@@ -55,7 +55,10 @@ def _define(functions: Iterable[Any], emit: Emit, compares: bool = False) -> Non
     """Teach numba a binary function of two vectors, or of a vector and then a scalar."""
 
     def typer(a: types.Type, b: types.Type) -> Vector | None:
-        if isinstance(a, Vector) and (a == b or isinstance(b, types.Number)):
+        fits = isinstance(a, Vector) and isinstance(b, Vector) and a.dtype == b.dtype
+        if (fits and not a.lanes % b.lanes) or (
+            isinstance(a, Vector) and isinstance(b, types.Number)
+        ):
             return Vector(types.boolean, a.lanes) if compares else a
         return None
 

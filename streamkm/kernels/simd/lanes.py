@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamkm.kernels.simd.vector_type import IrBuilder, Vector, is_float, lowering, operation
+from streamkm.kernels.simd.dot_products import REGISTER_BYTES
+from streamkm.kernels.simd.vector_type import I32, IrBuilder, Vector, is_float, lowering, operation
 
 
 @operation
@@ -27,6 +28,21 @@ def iota(_: Any, lanes: Any) -> Any:
 
 
 @operation
+def count_up(_: Any, first: Any, last: Any) -> Any:
+    """Eight numbers from `first`, but none past `last`. They stay scalars, for use in addresses."""
+
+    def emit(code: IrBuilder, first: Any, last: Any) -> Any:
+        vector = code.type_of(code.result)(None)
+        for at in range(8):
+            number = code.ir.add(first, first.type(at))
+            number = code.ir.select(code.ir.icmp_signed("<", number, last), number, last)
+            vector = code.ir.insert_element(vector, number, I32(at))
+        return vector
+
+    return Vector(types.int64, 8)(types.int64, types.int64), lowering(emit)
+
+
+@operation
 def lane(_: Any, vector: Any, index: Any) -> Any:
     def emit(code: IrBuilder, vector: Any, index: Any) -> Any:
         return code.ir.extract_element(vector, index)
@@ -40,6 +56,16 @@ def repeat(_: Any, vector: Any, times: Any) -> Any:
 
     def emit(code: IrBuilder, vector: Any, _: Any) -> Any:
         return code.join([vector] * times.literal_value)
+
+    return Vector(vector.dtype, vector.lanes * times.literal_value)(vector, times), lowering(emit)
+
+
+@operation
+def spread(_: Any, vector: Any, times: Any) -> Any:
+    """Each lane, `times` times over."""
+
+    def emit(code: IrBuilder, value: Any, _: Any) -> Any:
+        return code.pick(value, (i // times.literal_value for i in range(code.result.lanes)))
 
     return Vector(vector.dtype, vector.lanes * times.literal_value)(vector, times), lowering(emit)
 
@@ -62,14 +88,23 @@ def deinterleave(_: Any, vector: Any, run: Any) -> Any:
 @operation
 def transpose(_: Any, vector: Any, columns: Any) -> Any:
     """Of a matrix whose rows lie end to end. Both sides are powers of two."""
-    side = vector.lanes // columns.literal_value
+    width, per_register = columns.literal_value, 8 * REGISTER_BYTES // vector.dtype.bitwidth
+    size = min(per_register, vector.lanes // 2)
+    places = [at % width * (vector.lanes // width) + at // width for at in range(vector.lanes)]
 
     def emit(code: IrBuilder, value: Any, _: Any) -> Any:
-        rows = code.cut(value, columns.literal_value)
-        for _ in range(columns.literal_value.bit_length() - 1):
-            pairs = [*zip(rows[::2], rows[1::2], strict=True)]
-            rows = [code.pick(a, range(odd, 2 * side, 2), b) for odd in (0, 1) for a, b in pairs]
-        return code.join(rows)
+        # Each round sorts the lanes of pairs of registers by the places that they are bound for.
+        parts = code.cut(value, vector.lanes // size)
+        registers = [(places[i * size : (i + 1) * size], part) for i, part in enumerate(parts)]
+        for _ in range(len(parts).bit_length() - 1):
+            halves: list[list[Any]] = [[], []]
+            for (held, a), (more, b) in zip(registers[::2], registers[1::2], strict=True):
+                both = held + more
+                order = sorted(range(2 * size), key=both.__getitem__)
+                for half, lanes in zip(halves, (order[:size], order[size:]), strict=True):
+                    half.append(([both[i] for i in lanes], code.pick(a, lanes, b)))
+            registers = halves[0] + halves[1]
+        return code.join([part for _, part in sorted(registers, key=lambda pair: pair[0])])
 
     return vector(vector, columns), lowering(emit)
 

@@ -28,25 +28,31 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @operation
-def load_at(_: Any, address: Any, dtype: Any, lanes: Any, count: Any) -> Any:
-    """From a raw address. Lanes past `count` are zero, and their memory is not touched."""
+def load_at(_: Any, address: Any, stride: Any, indices: Any, dtype: Any, count: Any) -> Any:
+    """Eight values at `address + stride × index`, for each index.
 
-    def emit(code: IrBuilder, address: Any, _: Any, __: Any, count: Any) -> Any:
-        kind, lanes = code.type_of(code.result), code.result.lanes
-        pointer = code.ir.inttoptr(address, kind.as_pointer())
-        result = cgutils.alloca_once(code.ir, kind)
-        with code.ir.if_else(code.ir.icmp_signed(">=", count, count.type(lanes)), True) as branches:
+    Those past `count` are zero, and their memory is not touched.
+    """
+    run = Vector(dtype.instance_type, 8)
+
+    def emit(code: IrBuilder, address: Any, stride: Any, indices: Any, _: Any, count: Any) -> Any:
+        kind, build = code.type_of(run), code.ir
+        starts = (build.add(address, build.mul(stride, index)) for index in _each(code, indices))
+        pointers = [build.inttoptr(start, kind.as_pointer()) for start in starts]
+        result = cgutils.alloca_once(build, code.type_of(code.result))
+        with build.if_else(build.icmp_signed(">=", count, count.type(8)), True) as branches:
             with branches[0]:
-                code.ir.store(code.ir.load(pointer, align=1), result)
+                build.store(code.join([build.load(at, align=1) for at in pointers]), result)
             with branches[1]:
-                limit = code.splat(count, types.intp, Vector(types.int32, lanes))
-                wanted = code.ir.icmp_signed("<", limit.type(list(range(lanes))), limit)
-                name = f"llvm.masked.load.{suffix(code.result)}.p0"
-                code.ir.store(code.call(name, kind, pointer, I32(1), wanted, kind(None)), result)
-        return code.ir.load(result)
+                limit = code.splat(count, types.intp, Vector(types.int32, 8))
+                wanted = build.icmp_signed("<", limit.type(list(range(8))), limit)
+                name = f"llvm.masked.load.{suffix(run)}.p0"
+                parts = [code.call(name, kind, at, I32(1), wanted, kind(None)) for at in pointers]
+                build.store(code.join(parts), result)
+        return build.load(result)
 
-    vector = Vector(dtype.instance_type, lanes.literal_value)
-    return vector(types.intp, dtype, lanes, types.intp), lowering(emit)
+    vector = Vector(run.dtype, 8 * indices.lanes)
+    return vector(types.intp, types.intp, indices, dtype, types.intp), lowering(emit)
 
 
 @operation
@@ -89,14 +95,23 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
     return Vector(array.dtype, indices.lanes)(array, indices), lowering(emit)
 
 
-@operation
-def scatter(_: Any, array: Any, indices: Any, vector: Any) -> Any:
-    def emit(code: IrBuilder, array: Any, indices: Any, vector: Any) -> None:
-        for lane, index in enumerate(_each(code, indices)):
-            value = code.ir.extract_element(vector, I32(lane))
-            code.ir.store(value, code.pointer(array, index, value.type))
+def _scattering(adds: bool) -> Any:
+    """An operation that gives each index in turn an equal run of a vector, at `index + offset`."""
 
-    return types.void(array, indices, vector), lowering(emit)
+    def typer(_: Any, array: Any, indices: Any, offset: Any, vector: Any) -> Any:
+        def emit(code: IrBuilder, array: Any, indices: Any, offset: Any, vector: Any) -> None:
+            runs = code.cut(vector, indices.type.count)
+            for index, run in zip(_each(code, indices), runs, strict=True):
+                pointer = code.pointer(array, code.ir.add(index, offset), run.type)
+                total = code.ir.add(code.ir.load(pointer, align=1), run) if adds else run
+                code.ir.store(total, pointer, align=1)
+
+        return types.void(array, indices, types.intp, vector), lowering(emit)
+
+    return operation(typer)
+
+
+scatter, scatter_add = _scattering(adds=False), _scattering(adds=True)
 
 
 def _each(code: IrBuilder, indices: Any) -> list[Any]:

@@ -51,9 +51,11 @@ class IrBuilder:
         return [self.pick(value, range(i * lanes, (i + 1) * lanes)) for i in range(parts)]
 
     def operands(self, values: Any, vector: Vector, first: int = 0) -> list[Any]:
-        """The arguments from `first` on, with scalars widened to `vector`."""
+        """The arguments from `first` on, repeated to the length of `vector`."""
         return [
-            value if isinstance(kind, Vector) else self.splat(value, kind, vector)
+            self.join([value] * (vector.lanes // kind.lanes))
+            if isinstance(kind, Vector)
+            else self.splat(value, kind, vector)
             for value, kind in zip(values, self.types[first:], strict=False)
         ]
 
