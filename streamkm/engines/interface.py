@@ -101,6 +101,11 @@ class Engine(ABC):
     def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
         """What finds the m nearest centers, for use in `rows.map`."""
 
+    def labeller(self, centers: Array, probing: Probing | None) -> Callable[[Block], Array]:
+        """Like `top_k`, for the nearest center alone, and without its distance."""
+        nearest = self.top_k(centers, 1, probing)
+        return lambda block: nearest(block, None)[0][:, 0]
+
     @abstractmethod
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         """Add each row's |cosine| with each center in turn to its score.

@@ -99,17 +99,24 @@ class Labeller:
         centers, top = self._model.centers, self._predict_options.top
         blocks = BlockReader(table, rows, job.runtime, len(centers), top=top, revisited=False)
         engine = self._make_engine(blocks, self._model.normalization, self._model.typical_rows)
+
+        def put_labels(block: Block, labels: Array) -> int:
+            start = rows.start + block.rows.start
+            check_magnitude(block.stored, table)
+            if self._predict_options.missing == "error" and labels.min() < 0:
+                raise incomplete_row(table, start + int(labels.argmin()))
+            writer.put("labels", start, labels)
+            return start
+
+        if self._labels_only:
+            labeller = engine.labeller(centers, self._probing)
+            blocks.map(lambda block: put_labels(block, labeller(block)))
+            return
         nearest = engine.top_k(centers, top, self._probing)
 
         def label(block: Block) -> None:
-            start = rows.start + block.rows.start
-            check_magnitude(block.stored, table)
             labels, squared = nearest(block, None)
-            if self._predict_options.missing == "error" and labels[:, 0].min() < 0:
-                raise incomplete_row(table, start + int(labels[:, 0].argmin()))
-            writer.put("labels", start, labels[:, 0])
-            if self._labels_only:
-                return
+            start = put_labels(block, labels[:, 0])
             distances = np.sqrt(squared)
             writer.put("distances", start, distances[:, 0])
             if top > 1:

@@ -1,10 +1,14 @@
 """The CPU engine: bounds, then a screen in integers, then exact distances for what is left."""
 
+from collections.abc import Callable
+from functools import partial
+
 from streamkm.core.arrays import Array
 from streamkm.core.distance import padded
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.assigners import BoundedAssigner, ProbingAssigner
+from streamkm.engines.cpu.packed_centers import as_exact
 from streamkm.engines.cpu.screening import Screening
 from streamkm.engines.interface import Assigner, Block, Engine, Probing, RowSource, TopK
 from streamkm.runtime.scratch import ScratchArray
@@ -17,6 +21,11 @@ class CpuEngine(Engine):
 
     def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
         return self._screening.top_k(centers, m, probing)
+
+    def labeller(self, centers: Array, probing: Probing | None) -> Callable[[Block], Array]:
+        if not probing and (direct := self._screening.direct(as_exact(centers))):
+            return partial(self._screening.label_directly, direct)
+        return super().labeller(centers, probing)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         self._screening.workspace.add_cosines(block, padded(centers), scores)

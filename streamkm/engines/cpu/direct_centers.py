@@ -7,7 +7,7 @@ from streamkm.kernels.cpu import direct
 from streamkm.kernels.cpu.direct import AT_ONCE, LANES, DirectCenters
 from streamkm.kernels.cpu.quantize import MAX_SQUARED_NORM, PADDING_NORM, Quantizer
 
-WIDEST_DIRECT = 1024
+WIDEST_DIRECT = 512
 # The most columns, and the most steps for each lane, for which it beats codes that are made for one
 # pass; and codes that are kept, with their bounds for groups of centers.
 LIMITS = {"once": (WIDEST_DIRECT, 400), "repeated": (128, 144)}

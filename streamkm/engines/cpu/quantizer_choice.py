@@ -10,7 +10,7 @@ from streamkm.kernels.cpu import quantize as codes
 from streamkm.kernels.cpu.quantize import CENTER_LIMITS, ROW_LIMITS, WIDEST_INT8, Quantizer
 from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-MOST_VALUES = 1 << 21  # Of the centers that the choice looks at, and their distances.
+MOST_VALUES = 1 << 20  # Of the centers that the choice looks at, and their distances.
 
 
 def origin_and_unit(typical_rows: Array) -> tuple[Array, float]:
@@ -37,7 +37,7 @@ def int8_pays(quantizer: Quantizer, typical_rows: Array, centers: Array, screene
     if not HAS_BYTE_PRODUCTS or not 32 <= width <= WIDEST_INT8 or saved < a_row:
         return False
     step, origin = -(-k * (width + 200) // MOST_VALUES), quantizer.origin[:width]
-    rows, centers = typical_rows - origin, centers[::step] - origin
+    rows, centers = typical_rows[::3] - origin, centers[::step] - origin
     (x, x_error), (c, c_error) = _sizes(rows, ROW_LIMITS[0]), _sizes(centers, CENTER_LIMITS[0])
     # Not a matrix product, whose threads would go on spinning while the kernels need the cores.
     squared = x[:, None] ** 2 + c**2 - 2 * np.vecdot(centers[:, None], rows).T

@@ -29,8 +29,7 @@ class Screening:
 
     def top_k(self, centers: Array, m: int, probing: Probing | None) -> TopK:
         exact = as_exact(centers)
-        may_be_direct, width = m == 1 and not probing, self.rows.width
-        if may_be_direct and (direct := direct_centers(self.codes.quantizer, exact, width, "once")):
+        if m == 1 and not probing and (direct := self.direct(exact)):
             return partial(self._nearest, direct)
         if probing:
             self.choose_codes(centers, probing.probes / len(probing.group_centers))
@@ -53,11 +52,19 @@ class Screening:
 
         return ranked
 
+    def direct(self, exact: Array) -> DirectCenters | None:
+        """For centers that the rows meet once, if that is the quickest way."""
+        return direct_centers(self.codes.quantizer, exact, self.rows.width, "once")
+
+    def label_directly(self, direct: DirectCenters, block: Block) -> Array:
+        labels = np.empty(len(block.stored), np.int32)
+        self.workspace.label_directly(direct, block, labels, NO_LEADS)
+        return labels
+
     def _nearest(
         self, direct: DirectCenters, block: Block, limits: Array | None
     ) -> tuple[Array, Array]:
-        labels, squared = np.empty(len(block.stored), np.int32), np.empty(len(block.stored))
-        self.workspace.label_directly(direct, block, labels, NO_LEADS)
+        labels, squared = self.label_directly(direct, block), np.empty(len(block.stored))
         self.workspace.measure(block, direct.exact, labels, squared)
         if limits is not None:
             beyond = squared >= limits
