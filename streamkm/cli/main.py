@@ -1,5 +1,7 @@
 """The program: how it starts on each rank, and how it ends."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,6 +20,9 @@ from streamkm.runtime.signals import STOP_SIGNALS, stop_on_signals
 
 
 def main() -> int:
+    # Collecting cycles among what imports make would take a tenth of a second, most of it at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     stop_on_signals()
     # Jobs have threads of their own. Those of BLAS would only spin, on every core for every rank.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -77,6 +77,23 @@ def test_bounds_spare_most_of_the_screening():
     assert visits[-1] < visits[0] / 10
 
 
+def test_leads_spare_most_rows_and_must_allow_for_the_drift():
+    rows, met, label = blobs(8000, 5, groups=12), [], Workspace.label_directly
+    options = {"init": "random", "max_iter": 20, "tol": 0, "threads": 1}
+    wanted = streamkm.cluster(rows, 12, device="reference", **options)
+    with mock.patch.object(Workspace, "label_directly", lambda *a: met.append(label(*a))):
+        assert differences(streamkm.cluster(rows, 12, **options), wanted) == []
+    assert met[-1] < met[0] / 5
+    with mock.patch("streamkm.engines.cpu.direct_centers._lost", lambda drift: drift / 4):
+        assert differences(streamkm.cluster(rows, 12, **options), wanted)
+
+
+@pytest.mark.parametrize("size", [1e-40, 1, 1e37])
+def test_float32_rows_meet_centers_that_float32_cannot_hold(size):
+    rows = (size * (1000 + blobs(500, 3)) / 1000).astype("float32")
+    assert mislabels(rows, rows[:6].astype(float) * (1 + 2.0**-30), "cpu") == 0
+
+
 def test_a_torn_cache_of_compiled_code_is_replaced(tmp_path):
     source = "import streamkm; print(streamkm.convert([[1]], 'store.h5', force=True).shape)"
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": tmp_path}

@@ -88,7 +88,7 @@ class Workspace(threading.local):
         self._rank((*coded, True, packed.panels), packed, count, probed, labels, squared)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
-        add_cosines(self._raw_rows(block), centers, scores, self._buffer)
+        add_cosines(self._raw_rows(block), centers, scores)
 
     def accumulate(
         self,

@@ -6,37 +6,43 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import kernel
-from streamkm.kernels.cpu.raw_rows import (
-    RawRows,
-    RowBuffer,
-    dot,
-    read_row,
-    read_standardized,
-    squared_distance,
+from streamkm.kernels.cpu.raw_rows import RawRows, dot, read_columns, squared_distance
+from streamkm.kernels.cpu.row_batches import (
+    add_row_lanes,
+    batch_from,
+    length_factors,
+    prefetch_batch,
+    rows_ahead,
+    squared_distances,
 )
+from streamkm.kernels.simd import as_bits, gather, load, maximum, scatter, splat, sqrt, where
 
 
 @kernel
-def add_cosines(rows: RawRows, centers: Array, scores: Array, buffer: RowBuffer) -> None:
+def add_cosines(rows: RawRows, centers: Array, scores: Array) -> None:
     """See `Engine.add_cosines`."""
-    width, values = rows.width, buffer.values
     for center in range(len(centers)):
-        center_length = math.sqrt(dot(centers[center], centers, center, width))
-        for first in range(0, rows.length, len(values)):
-            count = min(len(values), rows.length - first)
-            for i in range(count):
-                read_standardized(rows, first + i, values[i])
-            for i in range(count):
-                buffer.squares[i] = dot(values[i], values, i, width)
-            for i in range(count):
-                length = math.sqrt(buffer.squares[i])
-                both = length * center_length
-                cosine = abs(dot(values[i], centers, center, width)) / both if both > 0 else 0.0
-                if cosine > 1 - 1e-6:
-                    read_row(rows, first + i, values[i])
-                    if squared_distance(values[i], centers, center, width) == 0:
-                        cosine = np.inf
-                scores[first + i] += cosine if 0 < length < np.inf else np.inf
+        center_length = math.sqrt(dot(centers[center], centers, center, rows.width))
+        for first in range(0, rows.length, 8):
+            batch, squares, products = (
+                batch_from(first, rows.length),
+                splat(0.0, 64),
+                splat(0.0, 64),
+            )
+            prefetch_batch(rows, batch_from(first + rows_ahead(rows), rows.length))
+            for j in range(0, rows.width, 8):
+                values = read_columns(rows, batch, j)
+                squares += values * values
+                products += values * load(centers[center], j, 8)
+            lengths, dots = sqrt(add_row_lanes(squares)), add_row_lanes(products)
+            both = lengths * center_length
+            cosines = where(both <= 0, 0.0, maximum(dots * -1.0, dots) / both)
+            if as_bits(cosines < 1 - 1e-6) != 255:
+                factors, own = length_factors(rows, batch), splat(center, 8)
+                is_equal = squared_distances(rows, batch, factors, centers, own) == 0
+                cosines = where(is_equal, np.inf, cosines)
+            cosines = where(lengths == 0, np.inf, where(lengths < np.inf, cosines, np.inf))
+            scatter(scores, batch, 0, gather(scores, batch) + cosines)
 
 
 @kernel

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from streamkm.core.arrays import Array
@@ -21,15 +22,12 @@ def fixed_width(strings: pa.Array) -> Iterator[Array]:
 
     A single long string widens all the others, so the batches are limited in bytes.
     """
-    _, offsets, data = strings.buffers()
-    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
-    characters = np.frombuffer(data or b"", np.uint8)
-    step = max(ID_BATCH_BYTES // int(np.diff(offsets).max(initial=1)), 1)
+    lengths = values_of(pc.binary_length(strings), np.int32)
+    step = max(ID_BATCH_BYTES // int(lengths.max(initial=1)), 1)
     for first in range(0, len(strings), step):
-        lengths = np.diff(edges := offsets[first : first + step + 1])
-        grid = np.zeros((len(lengths), width := lengths.max(initial=1)), np.uint8)
-        grid[np.arange(width) < lengths[:, None]] = characters[edges[0] : edges[-1]]
-        yield grid.view(f"S{width}").ravel()
+        part, width = strings[first : first + step], lengths[first : first + step].max(initial=1)
+        padded = pc.ascii_rpad(part.view(pa.string()), width, "\0")
+        yield np.frombuffer(padded.buffers()[2], f"S{width}", len(part))
 
 
 def as_arrow(values: Array) -> pa.Array:

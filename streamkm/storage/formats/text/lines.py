@@ -43,10 +43,13 @@ class Lines:
         """The lines at ascending `indices`, closed up."""
         if len(indices) == len(self):
             return self
-        chosen = self.views[indices]
-        ends = np.cumsum(chosen.lengths)
-        data = np.frombuffer(chosen.packed().buffers()[2], np.uint8, ends[-1] if len(ends) else 0)
-        return Lines(data, ends, self.numbers[indices])
+        return Lines.copied(self.views[indices], self.numbers[indices])
+
+    @staticmethod
+    def copied(views: StringViews, numbers: Array) -> "Lines":
+        ends = np.cumsum(views.lengths)
+        data = np.frombuffer(views.packed().buffers()[2], np.uint8, ends[-1] if len(ends) else 0)
+        return Lines(data, ends, numbers)
 
 
 def align(file: BinaryIO, wanted: range, known_start: bool) -> range:

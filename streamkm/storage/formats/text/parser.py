@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 
 from streamkm.core.arrays import Array
 from streamkm.core.messages import counted
+from streamkm.storage.columns.arrow_values import values_of
 from streamkm.storage.formats.text.cell_kinds import CellKind, classify
 from streamkm.storage.formats.text.cells import (
     BLANK,
+    QUOTE,
     Cells,
     drop_surplus,
     padding,
@@ -91,6 +93,22 @@ def not_a_number(text: str) -> str:
     if re.fullmatch(r"[-+]?(\d+[., ])+\d+([eE][-+]?\d+)?", text):
         return f"{quote(text)} is not a number as the rest are written. Mend it, or see --decimal."
     return f"{quote(text)} is not a number. Mend it, or choose other columns with --columns."
+
+
+def id_lengths(rows: Lines, dialect: Dialect) -> Array:
+    """Ids are mostly in the first column, and then the rest of a line need not be split."""
+    if dialect.id_column == 0 and dialect.separator not in " \t":
+        found = pc.find_substring(rows.views.interleaved(), dialect.separator)
+        lengths = values_of(found, np.int32)[::2] + 1
+        if lengths.all():
+            heads = Lines.copied(
+                StringViews(rows.data, rows.starts, rows.starts + lengths), rows.numbers
+            )
+            heads.data[heads.ends - 1] = LF
+            # With an odd number of quotes, the separator may be part of the id.
+            if not np.logical_xor.reduceat(heads.data == QUOTE, heads.starts).any():
+                return split_cells(heads, dialect.separator).views.lengths
+    return split_rows(rows, dialect).views[dialect.id_column :: dialect.width].lengths
 
 
 def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> pa.Array:

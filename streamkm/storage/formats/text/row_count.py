@@ -10,7 +10,7 @@ from streamkm.runtime.context import Runtime
 from streamkm.storage.formats.text.dialect import Dialect
 from streamkm.storage.formats.text.libsvm import parse_entries
 from streamkm.storage.formats.text.parse_errors import NoRows, ParseError
-from streamkm.storage.formats.text.parser import find_rows, sort_lines, split_rows
+from streamkm.storage.formats.text.parser import find_rows, id_lengths, sort_lines
 from streamkm.storage.formats.text.preamble import Preamble
 from streamkm.storage.formats.text.sniffing import SniffResult, sniff
 from streamkm.storage.formats.text.text_file import TextFile
@@ -100,8 +100,7 @@ def _count(file: TextFile, dialect: Dialect, byte_range: range) -> Segment:
         if dialect.sparse and len(stated := parse_entries(lines.select(found)).indices):
             indices = range(stated.min(), stated.max() + 1)
         elif dialect.id_column is not None and len(found):
-            cells = split_rows(lines.select(found), dialect)
-            id_width = int(cells.views[dialect.id_column :: dialect.width].lengths.max(initial=1))
+            id_width = int(id_lengths(lines.select(found), dialect).max(initial=1))
     empty = empty_at_end = 0
     if dialect.keeps_empty_rows:
         filled = np.flatnonzero(sort_lines(lines, dialect.separator)[0][found])
