@@ -2,9 +2,7 @@
 
     python examples/near_duplicates.py FOLDER
 
-Near-duplicates almost always share a cluster. By the triangle inequality, they are also about
-equally far from its center. So in an export that is ordered by cluster and then by distance, each
-row need only be compared with the few that follow it.
+Near-duplicates almost always share a cluster, so `dedup` compares only the rows of each cluster.
 """
 
 import sys
@@ -17,7 +15,6 @@ import pyarrow.parquet as pq
 import streamkm
 
 SHARDS, ROWS, WIDTH, TOPICS = 4, 2000, 64, 20
-RADIUS = 0.02  # Between unit vectors; the cosine similarity is 1 − RADIUS² / 2.
 
 
 def write_shards(folder):
@@ -33,30 +30,11 @@ def write_shards(folder):
         pq.write_table(pa.table({"id": ids, "embedding": embeddings}), folder / f"{shard}.parquet")
 
 
-def unit_vectors(shards, ids):
-    """Only the named rows are kept in memory."""
-    found = pq.read_table(shards, filters=[("id", "in", ids)]).to_pydict()
-    by_id = dict(zip(found["id"], found["embedding"], strict=True))
-    vectors = np.array([by_id[name] for name in ids])
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-def near_pairs(ids, distances, vectors):
-    """Within one cluster, whose rows are ordered by their distance from its center."""
-    for row, end in enumerate(np.searchsorted(distances, np.add(distances, RADIUS), "right")):
-        apart = np.linalg.norm(vectors[row + 1 : end] - vectors[row], axis=1)
-        for other in row + 1 + np.flatnonzero(apart <= RADIUS):
-            yield sorted([ids[row], ids[other]])
-
-
 folder = Path(sys.argv[1])
 shards = folder / "shards"
 write_shards(shards)
 
 run = streamkm.cluster(shards, TOPICS, folder / "topics.zarr", spherical=True, force=True)
-ordered = streamkm.export(run, folder / "members.parquet", by_cluster=True, force=True)
-for label in np.flatnonzero(run.sizes).tolist():
-    members = pq.read_table(ordered, filters=[("label", "=", label)]).to_pydict()
-    vectors = unit_vectors(shards, members["id"])
-    for pair in near_pairs(members["id"], members["distance"], vectors):
-        print(*pair)
+found = streamkm.dedup(run, threshold=0.999)
+for row in np.flatnonzero(found.duplicate):
+    print(found.ids[found.duplicate_of[row]], found.ids[row])

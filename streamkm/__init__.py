@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamkm.api.cluster.cluster_job import cluster as cluster
     from streamkm.api.convert import convert as convert
+    from streamkm.api.dedup.dedup_job import dedup as dedup
     from streamkm.api.export.export_job import export as export
     from streamkm.api.info import info as info
     from streamkm.api.predict import predict as predict
@@ -25,6 +26,7 @@ _HOMES = {
     "StreamkmError": "core.errors",
     "cluster": "api.cluster.cluster_job",
     "convert": "api.convert",
+    "dedup": "api.dedup.dedup_job",
     "export": "api.export.export_job",
     "info": "api.info",
     "load": "api.run",

@@ -60,6 +60,7 @@ class KMeans(
     _normalization = Normalization()
     _exact_centers: Array | None = None
     _group_centers: Array | None = None
+    _fill: Array | None = None
 
     def __init__(
         self,
@@ -125,7 +126,7 @@ class KMeans(
         self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
         self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
         self._group_centers, self.parents_ = run.group_centers, run.parents
-        self.exact_share_ = run.exact_share
+        self.exact_share_, self._fill = run.exact_share, run.fill
         self.n_features_in_ = run.centers.shape[1]
         if run.attributes.column_names:
             self.feature_names_in_ = np.array(run.attributes.column_names, object)
@@ -162,7 +163,7 @@ class KMeans(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "skip"
+        tags.input_tags.allow_nan = self.missing != "error"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -230,7 +231,7 @@ class KMeans(
     def _model(self) -> Model:
         names = list(getattr(self, "feature_names_in_", ()))
         model = Model(self._centers(), self._normalization, RunAttributes(column_names=names))
-        return replace(model, group_centers=self._group_centers)
+        return replace(model, group_centers=self._group_centers, fill=self._fill)
 
     def _label(self, X: Any, wanted: Literal["labels", "distances"]) -> Run:
         options = self._options(X, "probes", "device")

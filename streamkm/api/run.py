@@ -16,7 +16,15 @@ from streamkm.storage.container.reader import RUN_COMES_FIRST, open_container
 from streamkm.storage.container.schema import RunAttributes
 
 FEW_ROWS = 1 << 20
-PER_ROW = ("labels", "distances", "top_labels", "top_distances", "ids")
+PER_ROW = (
+    "labels",
+    "distances",
+    "top_labels",
+    "top_distances",
+    "ids",
+    "similarity",
+    "duplicate_of",
+)
 
 
 class Run:
@@ -80,6 +88,29 @@ class Run:
         return self._read("group_centers") if self._has("group_centers") else None
 
     @cached_property
+    def fill(self) -> Array | None:
+        """(d,) the columns' means, if they stand in for missing cells."""
+        return self._read("fill") if self._has("fill") else None
+
+    @cached_property
+    def similarity(self) -> Array | None:
+        """(n,) after `dedup`: the highest cosine to an earlier row of the cluster, or NaN."""
+        return self._read("similarity") if self._has("similarity") else None
+
+    @cached_property
+    def duplicate_of(self) -> Array | None:
+        """(n,) the number of that row, or −1."""
+        return self._read("duplicate_of") if self._has("similarity") else None
+
+    @property
+    def duplicate(self) -> Array | None:
+        """(n,) whether the similarity reaches the threshold."""
+        threshold = self.attributes.threshold
+        return (
+            None if self.similarity is None or threshold is None else self.similarity >= threshold
+        )
+
+    @cached_property
     def sizes(self) -> Array:
         """(k,) rows in each cluster."""
         return self._read("sizes")
@@ -111,12 +142,14 @@ class Run:
     @property
     def model(self) -> Model:
         origin = self.attributes, self.history, self.path
-        return Model(self.centers, self.normalization, *origin, self.group_centers)
+        return Model(self.centers, self.normalization, *origin, self.group_centers, self.fill)
 
     def prefetched(self) -> Self:
         """Read now what is small, so that it outlives a file that is replaced or removed."""
-        per_row = ("labels", "distances") if self.count <= FEW_ROWS else ()
-        small = "centers", "sizes", "history", "normalization", "parents", "group_centers"
+        per_row = (
+            ("labels", "distances", "similarity", "duplicate_of") if self.count <= FEW_ROWS else ()
+        )
+        small = "centers", "sizes", "history", "normalization", "parents", "group_centers", "fill"
         for name in (*small, *per_row):
             getattr(self, name)
         return self
@@ -134,10 +167,12 @@ class Run:
         """Where the input was, if it came from files."""
         return self._resolved(self.attributes.source)
 
+    def weights_sources(self) -> list[Path]:
+        return self._resolved(self.attributes.weights_source)
+
     def files(self) -> list[Path]:
         """The run's own, and those of its input and its weights."""
-        weights = self._resolved(self.attributes.weights_source)
-        return [*filter(None, [self.path]), *self.sources(), *weights]
+        return [*filter(None, [self.path]), *self.sources(), *self.weights_sources()]
 
     def summary(self) -> dict[str, Any]:
         """The main results, as JSON."""
@@ -152,6 +187,11 @@ class Run:
             "n_iter": self.n_iter,
             "converged": self.converged,
             **({} if self.exact_share is None else {"exact_share": self.exact_share}),
+            **(
+                {}
+                if self.attributes.threshold is None
+                else {"duplicates": self.attributes.duplicates}
+            ),
             "resumed_from": self.resumed_from,
             "candidates": self.candidates,
             "timings": self.timings,

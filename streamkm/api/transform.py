@@ -12,6 +12,7 @@ from streamkm.data.statistics import check_magnitude, incomplete_row
 from streamkm.jobs.column_matching import check_columns, read_options_for
 from streamkm.jobs.job import start_job
 from streamkm.jobs.model import Model
+from streamkm.storage.table_views import filled
 
 VALUES_AT_ONCE = 1 << 17
 LEAST_ROWS = 128  # With fewer, a matrix product waits for the centers to load.
@@ -23,6 +24,7 @@ def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **option
     cleaning, read_options, resources = sort_options(
         options, MissingValueOptions, ReadOptions, Resources
     )
+    model = model.for_missing(cleaning.missing)
     with start_job(None, [], resources, OutputOptions(), comm, None) as job:
         table, (k, width) = (
             job.open(data, read_options_for(model, read_options)),
@@ -39,10 +41,10 @@ def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **option
             )
             check_magnitude(stored, table)
             for at in range(0, len(segment), step):
-                rows = model.normalization.apply(stored[at : at + step])
+                rows = model.normalization.apply(filled(stored[at : at + step], model.fill))
                 if not (finite := np.isfinite(rows)).all():
                     incomplete = ~finite.all(axis=1)
-                    if cleaning.missing == "error":
+                    if cleaning.missing != "skip":
                         raise incomplete_row(table, segment.start + at + int(incomplete.argmax()))
                     rows[incomplete] = np.nan
                 np.sqrt(ruler.squared_distances(rows), out=out[at : at + step], casting="same_kind")

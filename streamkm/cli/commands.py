@@ -12,7 +12,9 @@ from streamkm.cli.printing import show
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import (
     PSC_INITIALIZER,
+    DedupOptions,
     DeviceOptions,
+    ExportOptions,
     OutputOptions,
     PredictOptions,
     Resources,
@@ -94,6 +96,13 @@ def predict(
     _show_run(predicted, as_json)
 
 
+_input = click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    type=PATH,
+    help="The run's rows, if they have moved. Repeat it for several files.",
+)
 _force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
 
@@ -102,30 +111,42 @@ _force = click.option("--force", is_flag=True, help="Replace the output if it ex
 @options.output(
     "The file to write: .txt, .npy, .csv or .parquet; for a raster, .nc, .zarr or .tif."
 )
-@click.option("--by-cluster", is_flag=True, help="Order the rows by cluster, nearest first.")
-@click.option("--centers", is_flag=True, help="Write the centers, in the input's units.")
-@flags_of(Resources, without="io")
+@_input
+@flags_of(ExportOptions, ReadOptions, Resources)
 @_force
 @options.quiet
-def export(run: Path, output: Path, quiet: bool, **flags: Any) -> None:
-    """Write the labels or centers of a RUN to a plain file.
+def export(run: Path, output: Path, inputs: tuple[Path, ...], quiet: bool, **flags: Any) -> None:
+    """Write the labels or centers of a RUN, or the input's rows with their clusters.
 
     CSV and Parquet also hold each row's id, or else its number, and its distance.
     """
     with showing(quiet) as progress:
-        streamkm.export(run, output, progress=progress, **flags)
+        streamkm.export(run, output, data=inputs or None, progress=progress, **flags)
+
+
+@commands.command(cls=GroupedHelp)
+@click.argument("run", type=PATH)
+@options.output("A .csv or .parquet table; or a .zarr or .h5 run, for export --drop-duplicates.")
+@_input
+@flags_of(DedupOptions, ReadOptions, Resources, OutputOptions)
+@options.as_json
+@options.quiet
+def dedup(
+    run: Path, output: Path, inputs: tuple[Path, ...], as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    """Find the rows that are nearly copies of an earlier row of their cluster, by cosine."""
+    with showing(quiet) as progress:
+        found = streamkm.dedup(run, output, data=inputs or None, progress=progress, **flags)
+    figures = found.summary()
+    show(
+        {"output": str(output)} | {name: figures[name] for name in ("rows", "duplicates")}, as_json
+    )
 
 
 @commands.command(cls=GroupedHelp)
 @click.argument("run", type=PATH)
 @options.output("The page to write: NAME.html.")
-@click.option(
-    "--input",
-    "inputs",
-    multiple=True,
-    type=PATH,
-    help="The run's rows, if they have moved. Repeat it for several files.",
-)
+@_input
 @flags_of(ReadOptions, Resources)
 @_force
 @options.quiet

@@ -37,11 +37,9 @@ class GroupedHelp(click.Command):
                 formatter.write_dl(records)
 
 
-def flags_of(*groups: type[OptionGroup], without: str = "") -> Callable[[Command], Command]:
+def flags_of(*groups: type[OptionGroup]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        specs = [
-            (spec, group) for group in groups for spec in fields(group) if spec.name != without
-        ]
+        specs = [(spec, group) for group in groups for spec in fields(group)]
         for spec, group in reversed(specs):
             kind = spec.metadata["kind"]
             form: dict[str, Any] = {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}

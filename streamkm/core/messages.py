@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 # In a message, --name mentions an option, and `--name` or `--name value` says what to pass.
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`|(?<![^ (])--([a-z-]+)(?=[ ,;:)]|\.(?!\w)|$)")
-OPTION_NAMES = {"by_cluster", "centers", "input"}  # Each group of options adds its own.
+OPTION_NAMES = {"input"}  # Each group of options adds its own.
 _KEYWORDS = {"input": "data"}  # Where the keyword is not the flag's name.
 
 

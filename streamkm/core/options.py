@@ -9,7 +9,7 @@ from streamkm.core.messages import OPTION_NAMES
 
 
 def option(default: Any, text: str, kind: type | tuple[str, ...] = str, **extra: Any) -> Any:
-    """A field with its help, and its type or choices. Optional: `least`, `metavar`, `common`."""
+    """With its help, and its type or choices; perhaps `least`, `most`, `metavar`, `common`."""
     return field(default=default, metadata={"help": text, "kind": kind, **extra})
 
 
@@ -19,7 +19,7 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class OptionGroup:
-    """Checks each field against its choices, type and least value."""
+    """Checks each field against its choices, type and limits."""
 
     heading: ClassVar[str]  # In --help.
 
@@ -37,6 +37,8 @@ class OptionGroup:
                 wanted = "a whole number"
             elif "least" in spec.metadata and not value >= spec.metadata["least"]:
                 wanted = f"at least {spec.metadata['least']}"
+            elif "most" in spec.metadata and not value <= spec.metadata["most"]:
+                wanted = f"at most {spec.metadata['most']}"
             else:
                 if kind in (int, float, bool):  # NumPy's scalars would not go into JSON.
                     object.__setattr__(self, spec.name, kind(value))

@@ -7,6 +7,7 @@ from typing import Any
 from streamkm.core.options import OptionGroup, option
 
 INITIALIZERS = ("auto", "k-means++", "orthogonal", "random")
+USUAL_THRESHOLD = 0.95
 PSC_INITIALIZER = "orthogonal_centers"  # `orthogonal`, from the row that PSC starts with.
 
 
@@ -15,7 +16,9 @@ class MissingValueOptions(OptionGroup):
     """What to do with incomplete rows."""
 
     missing: str = option(
-        "error", "Stop at a row with NaN or infinity, or label it -1.", ("error", "skip")
+        "error",
+        "At a row with NaN: stop, label it -1, or fill in its columns' means.",
+        ("error", "skip", "mean"),
     )
 
 
@@ -128,3 +131,45 @@ class PredictOptions(LabelOptions):
 
     heading = "The labels"
     top: int = option(1, "Also store this many nearest centers, with distances.", int, least=1)
+
+
+@dataclass(frozen=True)
+class DedupOptions(OptionGroup):
+    """Which rows are duplicates."""
+
+    heading = "Duplicates"
+    threshold: float | None = option(
+        None,
+        f"The cosine from which a row is a duplicate.  [default: {USUAL_THRESHOLD}, or dedup's]",
+        float,
+        least=-1,
+        most=1,
+        metavar="T",
+    )
+
+
+@dataclass(frozen=True)
+class ExportOptions(DedupOptions):
+    """Which rows and columns an export has, and in what order."""
+
+    heading = "Choosing rows"
+    with_input: bool = option(
+        False, "Write the input's own columns, and each row's cluster.", bool, common=True
+    )
+    by_cluster: bool = option(False, "Order the rows by cluster, nearest first.", bool, common=True)
+    partition: bool = option(
+        False, "Write a folder, with one of Parquet files for each cluster.", bool, common=True
+    )
+    centers: bool = option(False, "Write the centers, in the input's units.", bool, common=True)
+    drop_duplicates: bool = option(False, "Leave out the duplicates that dedup found.", bool)
+    per_cluster: int | None = option(
+        None, "Only each cluster's N nearest rows.", int, least=1, metavar="N"
+    )
+    balanced_sample: int | None = option(
+        None,
+        "N random rows, spread as evenly as can be over the clusters.",
+        int,
+        least=1,
+        metavar="N",
+    )
+    seed: int = option(0, "Seed of --balanced-sample.", int, least=0)

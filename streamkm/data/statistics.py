@@ -113,7 +113,7 @@ def _moments(accumulators: Array, count: int) -> tuple[float, float]:
 
 def check_statistics(found: DataStatistics, table: Table, missing: str) -> None:
     """Refuse rows that k-means has no answer for."""
-    if found.incomplete and missing == "error":
+    if found.incomplete and missing != "skip":
         others = f" (and {found.incomplete - 1:,} more)" if found.incomplete > 1 else ""
         raise incomplete_row(table, found.first_incomplete or 0, others)
     if found.largest > LARGEST or 0 < found.largest < SMALLEST:
@@ -138,5 +138,6 @@ def _out_of_range(largest: float, table: Table) -> StreamkmError:
 def incomplete_row(table: Table, row: int, others: str = "") -> StreamkmError:
     return StreamkmError(
         f"Row {row} of {table.name}, counting from 0, has a gap, NaN or infinity{others}. "
-        "Pass `--missing skip` to leave such rows out; they get the label -1."
+        "Pass `--missing skip` to give such rows the label -1, or fit with `--missing mean` to "
+        "fill in gaps and NaN."
     )

@@ -9,6 +9,7 @@ from streamkm.core.messages import counted, listed
 from streamkm.core.options import option
 from streamkm.core.read_options import Choice, ReadOptions, pick_columns
 from streamkm.jobs.model import Model
+from streamkm.storage.columns.names import distinct
 from streamkm.storage.table import Table
 
 
@@ -113,14 +114,3 @@ def mismatch(
         f"The columns of {name} ({listed(given)}) {problem}: {owner} has {listed(wanted)}. "
         f"Rename them, {remedy}."
     )
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """With x0, x1 and so on for empty names, and a column's number after a repeated one."""
-    found: dict[str, None] = {}
-    for at, name in enumerate(names):
-        name = name or f"x{at}"
-        while name in found:
-            name += f"_{at}"
-        found[name] = None
-    return list(found)

@@ -147,7 +147,7 @@ class Job:
         names = list(table.column_names) if table.column_names else None
         found: dict[str, Any] = {"column_names": names, "reading": read_options.given()}
         found |= {"facts": dict(table.facts), "first_index": table.first_index}
-        found["grid"] = table.grid and vars(table.grid)
+        found |= {"grid": table.grid and vars(table.grid), "id_type": table.id_type}
         if self.target.output:
             found |= {
                 "recipe": fingerprint(),
@@ -207,3 +207,13 @@ def start_job(
                 except Exception:
                     target.check_input()  # A changed input is the cause of any other failure.
                     raise
+
+
+@contextmanager
+def start_unsaved_job(
+    resources: Resources, folder: Path, comm: Any, progress: Progress | None
+) -> Iterator[Job]:
+    """One that only reads. What exceeds its budget goes to `folder`, unless the user has chosen."""
+    resources = replace(resources, scratch=resources.scratch or folder)
+    with start_job(None, [], resources, OutputOptions(), comm, progress) as job:
+        yield job

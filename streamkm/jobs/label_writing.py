@@ -103,7 +103,7 @@ class Labeller:
         def put_labels(block: Block, labels: Array) -> int:
             start = rows.start + block.rows.start
             check_magnitude(block.stored, table)
-            if self._predict_options.missing == "error" and labels.min() < 0:
+            if self._predict_options.missing != "skip" and labels.min() < 0:
                 raise incomplete_row(table, start + int(labels.argmin()))
             writer.put("labels", start, labels)
             return start

@@ -1,12 +1,13 @@
 """What it takes to label rows: centers, and how rows are normalized before they meet them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.core.errors import StreamkmError
 from streamkm.core.normalization import Normalization
 from streamkm.output.job_fingerprint import digest
 from streamkm.storage.container.schema import RunAttributes
@@ -22,16 +23,27 @@ class Model:
     history: Array = field(default_factory=lambda: np.empty(0))
     path: Path | None = None
     group_centers: Array | None = None
+    fill: Array | None = None  # (d,) what stands in for NaN, in the input's units.
 
     @property
     def typical_rows(self) -> Array:
         return self.centers[:: -(-len(self.centers) // TYPICAL_ROWS)]
 
+    def for_missing(self, missing: str) -> "Model":
+        """Gaps are filled as in the fit, unless their rows are to be skipped."""
+        if missing == "mean" and self.fill is None:
+            raise StreamkmError(
+                "The fit has kept no means to fill in. Fit with `--missing mean`, or pass "
+                "`--missing skip`."
+            )
+        return replace(self, fill=None) if missing == "skip" else self
+
     def arrays(self) -> dict[str, Array]:
         mean, scale = self.normalization.mean, self.normalization.scale
         standard = {} if mean is None or scale is None else {"mean": mean, "scale": scale}
         groups = {} if self.group_centers is None else {"group_centers": self.group_centers}
-        return {"centers": self.centers, **standard, **groups}
+        fill = {} if self.fill is None else {"fill": self.fill}
+        return {"centers": self.centers, **standard, **groups, **fill}
 
     def identity(self) -> dict[str, Any]:
         scaling = {"kind": RunAttributes.kind, "unit_length": self.normalization.unit_length}

@@ -20,6 +20,7 @@ from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint
 from streamkm.output.target import OutputArrays
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
+from streamkm.storage.table_views import Filled
 
 
 def label_rows(
@@ -41,6 +42,7 @@ def label_rows(
         options, PredictOptions, ReadOptions, Resources, DeviceOptions, OutputOptions
     )
     predict_options, read_options, resources, device_options, output_options = groups
+    model = model.for_missing(predict_options.missing)
     inputs = [data, *filter(None, [model.path])]
     with start_job(output, inputs, resources, output_options, comm, progress) as job:
         make_engine = engine_for(device_options, job.runtime.comm)
@@ -68,9 +70,11 @@ def label_rows(
         if probes and model.group_centers is None:
             model = replace(model, group_centers=find_groups(model.centers, job.runtime))
         labeller = Labeller(model, make_engine, predict_options, labels_only=wanted == "labels")
-        writer, fitted = labeller.write(job, table), model.attributes
+        provenance = job.provenance(data, read_options, table, fingerprint)
+        rows = table if model.fill is None else Filled(table, model.fill)
+        writer, fitted = labeller.write(job, rows), model.attributes
         attributes = RunAttributes(
-            **job.provenance(data, read_options, table, fingerprint),
+            **provenance,
             unit_length=model.normalization.unit_length,
             inertia=labeller.inertia,
             n_iter=fitted.n_iter,
@@ -79,7 +83,7 @@ def label_rows(
             candidates=fitted.candidates,
             predicted=True,
             probes=probes,
-            exact_share=exact_share(job, table, model, probes, make_engine)
+            exact_share=exact_share(job, rows, model, probes, make_engine)
             if wanted == "all"
             else None,
         )

@@ -47,7 +47,7 @@ class MemoryPlan:
         self._largest_block = each_thread(24, 64 * KIB, 256 * MIB)
         self.text_bytes = each_thread(2 * PER_TEXT_BYTE, 32 * KIB, MIB)  # To stay in the L2 cache.
         self.decoded_bytes = each_thread(3 * PER_DECODED_BYTE, 4 * MIB, 64 * MIB)  # At once.
-        self._export_bytes = each_thread(24, 256 * KIB, room)  # Records, columns, then text.
+        self.batch_bytes = each_thread(14, 128 * KIB, 256 * MIB)  # Of records, sorted or written.
         self.moments_bytes = each_thread(4, 4 * MIB, room)
         self._growth = PER_DECODED_BYTE * (64 * MIB - self.decoded_bytes) + 16 * MIB
         self.paged_bytes = max(room // 8, MIB)  # Of a sample that is in a scratch file.
@@ -98,10 +98,6 @@ class MemoryPlan:
 
     def block_rows(self, row_bytes: int, top: int) -> int:
         return max(min(self.block_bytes // (row_bytes + PER_BLOCK_ROW * top), BLOCK_ROWS), 1)
-
-    def export_rows(self, row_bytes: int) -> int:
-        """Each column costs a call in each batch, so wide records need larger batches."""
-        return max(min(max(4 * MIB // row_bytes, 4096), self._export_bytes // row_bytes), 1)
 
     def for_rows(self, count: int, width: int, k: int, initializing: int) -> int:
         """Bytes for keeping rows. The initializer is done before the bounds are needed."""

@@ -46,6 +46,7 @@ class LocalRows(Table):
         widths = [one[3] for one in filled.values()]
         self.id_width = max(widths) if all(widths) else 0
         self.facts = comm.allgather(part and part.facts)[first] or {}
+        self.id_type = comm.allgather(part.id_type if part else None)[first]
         self.read_bytes = max(comm.allgather(part.read_bytes if part else 0))
         self._part = part
         if part:

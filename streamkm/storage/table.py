@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.runtime.comm import Comm
 from streamkm.storage.grid import Grid
+
+if TYPE_CHECKING:
+    from streamkm.runtime.context import Runtime
+    from streamkm.storage.columns.records import Records
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Table(ABC):
     is_slow = False  # True if reading, such as parsing text, is too slow to repeat on every pass.
     read_bytes = 0  # The memory that a thread needs to decode a segment.
     id_width = 0  # The bytes of the longest id; 0 if rows have no names.
+    id_type: str | None = None  # "string" or an integer type, if the format says which.
     column_names: Sequence[str] | None = None
     has_header = False  # True for a table whose named columns may hold other things than data.
     is_flat = False  # True for an array of one dimension.
@@ -67,6 +72,10 @@ class Table(ABC):
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         """The rows' names in UTF-8, in batches of fixed-width bytes. Needs an `id_width`."""
         raise NotImplementedError(f"{self.name} has no ids")
+
+    def records(self, runtime: "Runtime", others_only: bool) -> "Records | None":
+        """The input's own columns, or those that are not in the rows. None if it has no others."""
+        return None
 
     def head(self, count: int) -> Array:
         """The first rows, at less than the cost of a segment where that is possible."""

@@ -1,8 +1,8 @@
-"""Tables that are made of others: part of one, or several side by side."""
+"""Tables that are made of others: part of one, one without gaps, or several side by side."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from streamkm.core.messages import counted
 from streamkm.core.read_options import ReadOptions
 from streamkm.storage.table import Table
 
+if TYPE_CHECKING:
+    from streamkm.runtime.context import Runtime
+    from streamkm.storage.columns.records import Records
+
 _SHARED = (
     "name",
     "dtype",
@@ -20,6 +24,7 @@ _SHARED = (
     "is_slow",
     "read_bytes",
     "id_width",
+    "id_type",
     "has_header",
 )
 
@@ -44,6 +49,9 @@ class Narrowed(Table):
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         return self._table.read_ids(start, stop)
 
+    def records(self, runtime: "Runtime", others_only: bool) -> "Records | None":
+        return self._table.records(runtime, others_only)
+
     def identity(self) -> dict[str, Any]:
         return self._table.identity() | {"rows": self.shape[0], "columns": self._columns}
 
@@ -60,6 +68,28 @@ class Narrowed(Table):
 def with_chosen_columns(table: Table, options: ReadOptions) -> Table:
     picked = options.picked_among(table.shape[1], table.column_names)
     return table if picked == [*range(table.shape[1])] else Narrowed(table, picked)
+
+
+class Filled(Narrowed):
+    """With a value for each column in the place of NaN."""
+
+    def __init__(self, table: Table, fill: Array) -> None:
+        super().__init__(table, range(table.shape[1]))
+        self.dtype, self.resident, self._fill = fill.dtype, False, fill
+        self.owned, self.first_index = table.owned, table.first_index
+        self.read_bytes *= 1 + fill.itemsize // table.dtype.itemsize
+
+    def take(self, indices: Array) -> Array:
+        return self._picked(self._table.take(indices))
+
+    def _picked(self, rows: Array) -> Array:
+        return filled(rows, self._fill).astype(self.dtype, copy=False)
+
+
+def filled(rows: Array, fill: Array | None) -> Array:
+    if fill is None or not (gaps := np.isnan(rows)).any():
+        return rows
+    return np.where(gaps, fill, rows)
 
 
 class SideBySide(Table):

@@ -40,8 +40,14 @@ def charts(page):
 
 def clusters(page):
     """The cells of each cluster's row."""
-    rows = re.findall(r'<tr><th class="c\d+">(\d+)</th>(.*?)</tr>', page)
+    rows = re.findall(r'<tr><th class="c\d+">(\d+)</th>(.*?)</tr>', page, re.S)
     return {int(cluster): re.findall("<td>(.*?)</td>", cells) for cluster, cells in rows}
+
+
+def traits(page):
+    """Each cluster's, as pairs of a name and a value."""
+    cells = re.findall(r'<td class="traits">(.*?)</td>', page, re.S)
+    return [re.findall(r"<b[^>]*>(.*?)</b> <span[^>]*>(.*?)</span>", cell) for cell in cells]
 
 
 def names(cell):
@@ -63,7 +69,7 @@ def test_a_small_run_gets_the_exact_silhouette(tmp_path):
     assert headline(page, "Silhouette") == round(exact.mean(), 3)
     for cluster, cells in clusters(page).items():
         assert cells[3] == f"{exact[run.labels == cluster].mean():.2f}"
-    assert set(charts(page)) == {"Projection", "Silhouette", "Cluster sizes", "Loss by iteration"}
+    assert set(charts(page)) == {"Projection", "Silhouette", "Cluster sizes"}
     assert not re.search(r'<script|<link|href=|src="(?!data:)|url\(', page)
 
 
@@ -132,6 +138,52 @@ def test_odd_predictions(tmp_path, rows, words):
     assert clusters(page)[2][-1] == "empty"
 
 
+def test_only_a_loss_that_falls_is_charted(tmp_path):
+    rows = blobs(600, 4, 6)
+    run = streamkm.cluster(rows, 4, init=rows[:4] / 10)
+    assert "Loss by iteration" in charts(page_of(run, tmp_path, data=rows))
+
+
+@pytest.mark.parametrize("converted", [False, True])
+def test_customers_are_explained_in_their_own_units(tmp_path, converted):
+    random, group = np.random.default_rng(0), np.arange(900) % 3
+    columns = {
+        "customer_id": np.arange(900),
+        "city": np.where(group == 2, "<Oslo>", random.choice(["Bergen", "Bodø"], 900)),
+        "noise": random.normal(size=900).round(2),
+        "age": np.choose(group, [25, 70, 47.5]),
+        "income": np.choose(group, [30_000, 30_000, 90_000]),
+    }
+    pd.DataFrame(columns).to_csv(data := tmp_path / "in.csv", index=False)
+    data = streamkm.convert(data, tmp_path / "in.zarr") if converted else data
+    run = streamkm.cluster(data, 3, tmp_path / "run.h5", normalize="standard")
+    page = page_of(run, tmp_path)
+    young, old, rich = (traits(page)[label] for label in run.labels[:3])
+    assert young[:2] == [("age", "25"), ("income", "30,000")]
+    assert old[0] == ("age", "70")
+    assert rich == [("income", "90,000"), ("city", "&lt;Oslo&gt; 100%")]
+    heat_map = re.search(r'class="card heat".*?</figure>', page, re.S)[0]
+    assert re.findall(r'<th dir="auto">(\w+)', heat_map)[-1] == "noise"
+    assert "<td>50,000</td>" in heat_map
+
+
+def test_embeddings_are_explained_by_their_text_and_neighbours(tmp_path):
+    group = np.arange(400) % 4
+    vectors = np.random.default_rng(0).normal(
+        np.choose(group, [0, 3, 9, 20])[:, None], 1, (400, 32)
+    )
+    texts = [f"<i>Story</i> of\nrow {row}" for row in range(400)]
+    urls = [f"example.org/{row}" for row in range(400)]
+    frame = pd.DataFrame({"id": range(400), "url": urls, "body": texts, "vector": [*vectors]})
+    run = streamkm.cluster(frame, 4)
+    page = page_of(run, tmp_path, data=frame)
+    assert f"&lt;i&gt;Story&lt;/i&gt; of row {run.distances.argmin()}<" in page
+    assert "example.org" not in page
+    assert traits(page)[run.labels[2]] == [
+        ("Near", f"cluster {run.labels[at]}") for at in (1, 0, 3)
+    ]
+
+
 def test_a_sweep_is_charted(tmp_path):
     rows = blobs(600, 4, 6, spread=0.3)
     page = page_of(streamkm.cluster(rows, [2, 4, 9]), tmp_path, data=rows)
@@ -165,7 +217,7 @@ def test_without_its_rows_a_report_says_how_to_get_the_rest(saved, tmp_path):
     with pytest.warns(UserWarning, match=r"rows.csv is gone. .*`data`"):
         page = page_of(saved, tmp_path)
     assert "--input" in page
-    assert set(charts(page)) == {"Projection", "Cluster sizes", "Loss by iteration"}
+    assert set(charts(page)) == {"Projection", "Cluster sizes"}
     assert len(clusters(page)) == 3
 
 

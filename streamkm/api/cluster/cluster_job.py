@@ -18,6 +18,7 @@ from streamkm.api.cluster.inputs import (
     is_named,
     load_dataset,
     open_inputs,
+    with_means,
 )
 from streamkm.api.run import Run
 from streamkm.core.errors import StreamkmError
@@ -101,6 +102,7 @@ def run_clustering(
         provenance = job.provenance(data, read_options, inputs.table, fingerprint)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
         inputs = replace(inputs, table=convert_if_slow(job, inputs.table))
+        inputs = with_means(job, inputs) if settings.missing == "mean" else inputs
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
         if advice := dominant_column(dataset, inputs.table.column_names):
             job.runtime.progress.say(job.runtime.progress.spell_options(advice))
@@ -166,7 +168,7 @@ def _write(
 ) -> None:
     state, config = result.state, data.config
     groups = data.grouping.group_centers if data.grouping else None
-    model = Model(state.centers, config.normalization, group_centers=groups)
+    model = Model(state.centers, config.normalization, group_centers=groups, fill=inputs.fill)
     if data.count == inputs.table.shape[0]:
         writer, sizes, inertia = write_assignment(job, data), result.sizes, result.inertia
     else:

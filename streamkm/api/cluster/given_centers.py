@@ -15,8 +15,9 @@ from streamkm.core.normalization import Normalization
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import INITIALIZERS
 from streamkm.data.statistics import LARGEST
-from streamkm.jobs.column_matching import as_exported, distinct, mismatch, names_agree, to_match
+from streamkm.jobs.column_matching import as_exported, mismatch, names_agree, to_match
 from streamkm.jobs.job import Job
+from streamkm.storage.columns.names import distinct
 from streamkm.storage.container.reader import is_container, open_container
 from streamkm.storage.table import Table
 

@@ -1,6 +1,6 @@
 """From what the user gave to a dataset that is ready for k-means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from streamkm.core.read_options import ReadOptions, WeightOptions
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import INITIALIZERS, PSC_INITIALIZER, Settings, StoreOptions
 from streamkm.data.blocks import BlockReader
+from streamkm.data.column_means import column_means
 from streamkm.data.dataset import Dataset, DatasetConfig
 from streamkm.data.loading import normalization_for, read_weights, statistics_of
 from streamkm.data.statistics import check_statistics
@@ -25,6 +26,7 @@ from streamkm.runtime.context import Runtime
 from streamkm.runtime.scratch import ScratchArray
 from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.table import Table
+from streamkm.storage.table_views import Filled
 
 SAMPLED_AT_ONCE = 1 << 16
 
@@ -34,6 +36,7 @@ class ClusterInputs:
     table: Table
     weights: Table | None
     centers: GivenCenters | None
+    fill: Array | None = None
 
 
 def is_named(init: Any) -> bool:
@@ -82,6 +85,16 @@ def convert_if_slow(job: Job, table: Table) -> Table:
     stored = job.open(store)
     stored.name = table.name
     return stored
+
+
+def with_means(job: Job, inputs: ClusterInputs) -> ClusterInputs:
+    """In the place of missing cells."""
+    table = inputs.table
+    blocks = BlockReader(table, table.rows_of(job.runtime.comm), job.runtime, 1, passes=job.passes)
+    fill, missing = column_means(blocks)
+    if missing:
+        job.runtime.progress.say(f"Filling in {counted(missing, 'missing cell')}.")
+    return replace(inputs, table=Filled(table, fill) if missing else table, fill=fill)
 
 
 def load_dataset(

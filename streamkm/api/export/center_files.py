@@ -5,14 +5,13 @@ import io
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
 from streamkm.api.run import Run
 from streamkm.core.arrays import Array
-from streamkm.jobs.column_matching import distinct
 from streamkm.output.plain_file import writing
 from streamkm.runtime.context import Runtime
+from streamkm.storage.columns.names import distinct
 
 
 def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
@@ -38,11 +37,13 @@ def write_centers(run: Run, path: Path, runtime: Runtime) -> None:
                 file.write(header.getvalue().encode())
                 _write_numbers(file, centers, ",", runtime)
             case _:
-                from streamkm.api.export.csv_parquet_writers import write_parquet
+                import pyarrow as pa
 
-                dtype = np.dtype([(name, np.float64) for name in _column_names(run)])
-                records = np.ascontiguousarray(centers).view(dtype)[:, 0]
-                write_parquet(file, dtype, [records], runtime.pool, len(records))
+                from streamkm.api.export.csv_parquet_writers import write_parquet
+                from streamkm.storage.columns.arrow_values import as_arrow
+
+                table = pa.table([*map(as_arrow, centers.T)], _column_names(run))
+                write_parquet(file, table.schema, [table])
 
 
 def _write_numbers(file: BinaryIO, rows: Array, separator: str, runtime: Runtime) -> None:

@@ -1,74 +1,80 @@
-"""Each row with its label and distance, in the input's order or by cluster."""
+"""What a run says of each row, as columns."""
 
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from streamkm.api.export.external_sort import ExternalSort
 from streamkm.api.run import Run
 from streamkm.core.arrays import Array
-from streamkm.output.plain_file import writing
 from streamkm.runtime.context import Runtime
+from streamkm.storage.columns.arrow_values import as_arrow, whole_numbers
+
+IDS_AT_ONCE = 1 << 16
 
 
-def write_records(run: Run, path: Path, by_cluster: bool, runtime: Runtime) -> None:
-    from streamkm.api.export.csv_parquet_writers import (  # Late: it needs Arrow.
-        write_csv,
-        write_parquet,
-    )
+class LabelRecords:
+    def __init__(
+        self, run: Run, runtime: Runtime, with_input: bool, threshold: float | None
+    ) -> None:
+        """With a `threshold`, there are the columns of `dedup` too."""
+        self._run, self._with_input, self._threshold = run, with_input, threshold
+        self.label, self.distance = (
+            ("cluster", "cluster_distance") if with_input else ("label", "distance")
+        )
+        self._has_ids = "ids" in run.output.names
+        is_named = self._has_ids and (threshold is not None or not with_input)
+        self._id_type = self._find_id_type() if is_named else "string"
+        if self._has_ids and threshold is not None:  # A duplicate may be of any row.
+            self._all_ids = runtime.scratch.zeros(run.count, run.output.read("ids", 0, 1).dtype)
+            for start in range(0, run.count, IDS_AT_ONCE):
+                stop = start + IDS_AT_ONCE
+                self._all_ids[start:stop] = run.output.read("ids", start, stop)
 
-    dtype, pool = _records(run, 0, 1).dtype, runtime.pool
-    length = runtime.memory.export_rows(dtype.itemsize)
+    def keys(self, start: int, stop: int) -> pa.Table:
+        columns = (self._run.output.read(name, start, stop) for name in ("labels", "distances"))
+        return pa.table([*map(as_arrow, columns)], [self.label, self.distance])
 
-    def read() -> Iterator[Array]:
-        for start in range(0, run.count, length):
-            runtime.comm.check()
-            yield _records(run, start, min(start + length, run.count))
+    def read(self, start: int, stop: int) -> dict[str, pa.Array]:
+        run, columns = self._run, {}
+        read = partial(run.output.read, start=start, stop=stop)
+        if not self._with_input and self._has_ids:
+            columns["id"] = self._ids(read("ids"))
+        elif not self._with_input:
+            columns["row"] = as_arrow(np.arange(start, stop))
+        columns[self.label] = as_arrow(labels := read("labels"))
+        columns[self.distance] = as_arrow(read("distances"))
+        if run.parents is not None:
+            name = "cluster_group" if self._with_input else "group"
+            columns[name] = as_arrow(np.where(labels < 0, -1, run.parents[labels]))
+        if "top_labels" in run.output.names:
+            labels, distances = read("top_labels"), read("top_distances")
+            for place in range(1, labels.shape[1]):
+                columns[f"{self.label}_{place + 1}"] = as_arrow(labels[:, place])
+                columns[f"{self.distance}_{place + 1}"] = as_arrow(distances[:, place])
+        if self._threshold is not None:
+            columns["similarity"] = as_arrow(similarity := read("similarity"))
+            columns["duplicate_of"] = self._names_of(read("duplicate_of"))
+            columns["duplicate"] = as_arrow(similarity >= self._threshold)
+        return columns
 
-    def counted(batches: Iterator[Array]) -> Iterator[Array]:
-        for records in batches:
-            yield records
-            runtime.progress.advance(len(records))
+    def _names_of(self, rows: Array) -> pa.Array:
+        if not self._has_ids:
+            return as_arrow(rows, rows >= 0)
+        wanted, places = np.unique(np.maximum(rows, 0), return_inverse=True)
+        return self._ids(self._all_ids[wanted]).take(as_arrow(places, rows >= 0))
 
-    folder = runtime.scratch_folder or path.parent
-    sorter = ExternalSort(
-        dtype, _cluster_order, 2 * length, runtime.memory.sorting_bytes, folder, runtime.comm.check
-    )
-    batches = counted(sorter.sort(read, run.count) if by_cluster else read())
-    runtime.progress.begin("exporting", -(-run.count // runtime.comm.size))
-    with writing(path) as file:
-        if path.suffix.lower() == ".parquet":
-            write_parquet(file, dtype, batches, pool, group_rows=4 * length)
-        elif guarded := write_csv(file, dtype, batches, pool):
-            runtime.progress.say(
-                f"An apostrophe keeps {guarded:,} of the ids from becoming formulas in a "
-                "spreadsheet. A .parquet file has them unchanged."
-            )
+    def _ids(self, ids: Array) -> pa.Array:
+        strings = as_arrow(np.ascontiguousarray(ids))
+        return strings if self._id_type == "string" else whole_numbers(strings, self._id_type)
 
-
-def _records(run: Run, start: int, stop: int) -> Array:
-    """The export's columns, as fields."""
-    read = partial(run.output.read, start=start, stop=stop)
-    columns = {"id": read("ids")} if "ids" in run.output.names else {"row": np.arange(start, stop)}
-    columns |= {"label": read("labels"), "distance": read("distances")}
-    if run.parents is not None:
-        columns["group"] = np.where(columns["label"] < 0, -1, run.parents[columns["label"]])
-    if "top_labels" in run.output.names:
-        labels, distances = read("top_labels"), read("top_distances")
-        for place in range(1, labels.shape[1]):
-            columns[f"label_{place + 1}"] = labels[:, place]
-            columns[f"distance_{place + 1}"] = distances[:, place]
-    records = np.empty(stop - start, [(name, values.dtype) for name, values in columns.items()])
-    for name, values in columns.items():
-        records[name] = values
-    return records
-
-
-def _cluster_order(records: Array) -> Array:
-    """NumPy orders complex numbers by real part, then imaginary. Skipped rows come last."""
-    keys = np.empty(len(records), np.complex128)
-    keys.real, keys.imag = records["label"], records["distance"]
-    keys[records["label"] < 0] = np.inf
-    return keys
+    def _find_id_type(self) -> str:
+        """Where the input did not say, ids that are all whole numbers are taken for such."""
+        run = self._run
+        if run.attributes.id_type:
+            return run.attributes.id_type
+        for start in range(0, run.count, IDS_AT_ONCE):
+            ids = np.ascontiguousarray(run.output.read("ids", start, start + IDS_AT_ONCE))
+            if whole_numbers(as_arrow(ids)) is None:
+                return "string"
+        return "int64"

@@ -49,6 +49,11 @@ def colour(cluster: int) -> str:
     return PALETTE[cluster % len(PALETTE)]
 
 
+def heat(deviations: float) -> str:
+    """Red above the mean and blue below it, and always light enough for dark text."""
+    return to_hex(colormaps["RdBu_r"](0.5 + 0.3 * np.tanh(deviations / 1.5)))
+
+
 def render(draw: Callable[..., None], *values: Any) -> bytes:
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")

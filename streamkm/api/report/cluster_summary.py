@@ -13,6 +13,7 @@ from streamkm.runtime.context import Runtime
 
 ROWS_AT_ONCE = 1 << 16
 EXAMPLES = 3
+LISTED_CLUSTERS = 20_000  # Of more, the page shows only the largest and the smallest.
 # The sample takes equally many rows from each cluster. Its size goes by k and d alone.
 SAMPLE_ROWS, SAMPLE_VALUES = 200_000, 1 << 21
 SAMPLE_PER_CLUSTER = (16, 1500)  # The least and the most.

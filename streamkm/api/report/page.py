@@ -10,8 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from streamkm.api.report import charts
-from streamkm.api.report.cluster_summary import ClusterSummary, RowsByCluster
+from streamkm.api.report.cluster_summary import LISTED_CLUSTERS, ClusterSummary, RowsByCluster
+from streamkm.api.report.column_profiles import ColumnProfiles
 from streamkm.api.report.label_map import LabelMap
+from streamkm.api.report.nearest_clusters import NearestClusters
+from streamkm.api.report.other_columns import OtherColumns
 from streamkm.api.report.projection import Projection
 from streamkm.api.report.silhouette_estimate import SilhouetteEstimate
 from streamkm.api.run import Run
@@ -25,14 +28,21 @@ class ReportData:
     projection: Projection
     silhouette: SilhouetteEstimate | None
     label_map: LabelMap | None
+    profiles: ColumnProfiles | None
+    others: OtherColumns | None
     notice: str | None  # What is lacking, and how to get it.
 
 
 def write_page(file: BinaryIO, found: ReportData) -> None:
-    def examples(picks: RowsByCluster, cluster: int) -> list[tuple[str, float]]:
+    texts = found.others.texts if found.others else {}
+
+    def examples(picks: RowsByCluster, cluster: int) -> list[tuple[str, float, str]]:
         own = picks.of(cluster)
-        names = (found.summary.names[row] for row in picks.rows[own].tolist())
-        return list(zip(names, picks.distances[own].tolist(), strict=True))
+        pairs = zip(picks.rows[own].tolist(), picks.distances[own].tolist(), strict=True)
+        return [
+            (found.summary.names[row], distance, " ".join(texts.get(row, "").split()))
+            for row, distance in pairs
+        ]
 
     environment = Environment(
         loader=PackageLoader(__package__, "."),
@@ -44,13 +54,17 @@ def write_page(file: BinaryIO, found: ReportData) -> None:
     )
     environment.filters |= {"rounded": rounded, "counted": counted, "grouped": "{:,}".format}
     sizes = found.run.sizes
+    by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
     page = environment.get_template("page.html").generate(
         **vars(found),
         **found.run.summary(),
         charts=charts,
         svg=lambda *drawing: b64encode(charts.render(*drawing)).decode(),
         examples=examples,
+        has_texts=bool(texts),
+        nearest=None if found.profiles or len(by_size) < 3 else NearestClusters(found.run),
+        listed_clusters=LISTED_CLUSTERS,
         sources=[Path(path).name for path in found.run.attributes.source or ()],
-        by_size=np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist(),
+        by_size=by_size,
     )
     file.writelines(part.encode() for part in page)

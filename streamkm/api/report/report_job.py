@@ -1,32 +1,38 @@
 """From a run to its report: summarize the clusters, sample the rows, and write the page."""
 
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamkm.api.report.cluster_summary import ClusterSummary, summarize_clusters
+from streamkm.api.report.cluster_summary import LISTED_CLUSTERS, ClusterSummary, summarize_clusters
+from streamkm.api.report.column_profiles import column_profiles
 from streamkm.api.report.label_map import label_map
 from streamkm.api.report.projection import project
 from streamkm.api.report.sampled_rows import SampledRows, fetch_sample
 from streamkm.api.report.silhouette_estimate import estimate_silhouette
 from streamkm.api.run import Run, load
+from streamkm.api.run_input import RunInput, Source, reading_input, sources_of
 from streamkm.core.errors import StreamkmError, import_extra
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
-from streamkm.core.settings import OutputOptions, Resources
-from streamkm.jobs.column_matching import to_match
-from streamkm.jobs.job import AnyPath, start_job
+from streamkm.core.settings import Resources
+from streamkm.jobs.job import AnyPath, start_unsaved_job
 from streamkm.jobs.memory_needs import require_for_report
 from streamkm.output.plain_file import prepare_output, writing
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.progress import Progress
+from streamkm.storage.columns.roles import SET_ASIDE
+from streamkm.storage.container.reader import open_container
 from streamkm.storage.open_input import input_paths
+
+if TYPE_CHECKING:
+    from streamkm.api.report.other_columns import OtherColumns
 
 WITHOUT_ROWS = (
     "The run's rows could not be read, so the report has no silhouette and projects only the "
-    "centers. For the rest, give the rows with --input."
+    "centers."
 )
 
 
@@ -51,26 +57,24 @@ def report(
         raise StreamkmError(f"A report is a web page. End the name {path} in .html.")
     for module in ("matplotlib", "jinja2"):
         import_extra(module, "report")
-    resources = replace(resources, scratch=resources.scratch or path.parent)
+    start = partial(start_unsaved_job, resources, path.parent, comm, progress)
 
-    def sample_of(rows: Any) -> SampledRows:
-        """Each try is a job of its own, since a failure ends a job on all ranks."""
-        failures = []
-        for attempt in _ways_to_read(run, read_options):
-            try:
-                with start_job(None, [], resources, OutputOptions(), comm, progress) as job:
-                    return fetch_sample(job, job.open(rows, attempt), run, summary.sample)
-            except StreamkmError as error:
-                failures.append(error)
-        raise failures[0]
+    def read(found: RunInput) -> tuple[SampledRows, "OtherColumns | None"]:
+        sample, others = fetch_sample(found, run, summary.sample), None
+        if found.job.runtime.comm.rank == 0 and len(run.sizes) <= LISTED_CLUSTERS:
+            from streamkm.api.report.other_columns import other_columns  # Late: it needs Arrow.
 
-    with start_job(None, [], resources, OutputOptions(), comm, progress) as job:
-        runtime, sample = job.runtime, None
+            others = other_columns(found.table, summary, run.sizes, found.job.runtime)
+        return sample, others
+
+    with start() as job:
+        runtime, sample, others = job.runtime, None, None
         require_for_report(runtime, run.count, *run.centers.shape)
         runtime.comm.on_root(lambda: prepare_output(path, run.files() + input_paths(data), force))
         summary = runtime.comm.on_root(lambda: summarize_clusters(run, runtime))
         try:
-            sample = sample_of(_recorded_input(run) if data is None else data)
+            with reading_input(run, _sources(run, data, read_options), start, read) as rows:
+                sample, others = rows
         except StreamkmError as error:
             if data is not None:
                 raise
@@ -78,33 +82,25 @@ def report(
                 runtime.progress.warn(
                     runtime.progress.spell_options(f"{error.message} {WITHOUT_ROWS}")
                 )
-        runtime.comm.on_root(lambda: _write(path, run, summary, sample, runtime))
+        runtime.comm.on_root(lambda: _write(path, run, summary, sample, others, runtime))
     return path
 
 
-def _recorded_input(run: Run) -> list[Path]:
-    if not (paths := run.sources()):
-        raise StreamkmError("The run was not made from files.")
-    if gone := [path for path in paths if not (path.is_file() or path.is_dir())]:  # Or a pipe.
-        raise StreamkmError(f"The input {gone[0]} is gone.")
-    return paths
-
-
-def _ways_to_read(run: Run, given: ReadOptions) -> list[ReadOptions]:
-    """The user's way to read the rows; else the run's, and then the plain one, as for a store."""
-    if given.given():
-        return [given]
-    found = run.attributes
-    dataset = (found.recipe or {}).get("input", {}).get("dataset")  # Of an h5py object, too.
-    recorded = ReadOptions(**{"dataset": dataset} | found.reading)
-    width, names = run.centers.shape[1], found.column_names
-    return [
-        to_match(read_options, width, names) for read_options in dict.fromkeys([recorded, given])
-    ]
+def _sources(run: Run, data: Any, options: ReadOptions) -> list[Source]:
+    """A store is quicker to read than its own input, but lacks the columns that were set aside."""
+    originals = sources_of(run, data, options, original=True)
+    store = originals[0].store
+    lacks_any = store and SET_ASIDE in open_container(store).attributes.get("facts", {})
+    return originals * bool(lacks_any) + sources_of(run, data, options, original=False)
 
 
 def _write(
-    path: Path, run: Run, summary: ClusterSummary, sample: SampledRows | None, runtime: Runtime
+    path: Path,
+    run: Run,
+    summary: ClusterSummary,
+    sample: SampledRows | None,
+    others: "OtherColumns | None",
+    runtime: Runtime,
 ) -> None:
     from streamkm.api.report.page import ReportData, write_page  # Late: it needs matplotlib.
 
@@ -113,9 +109,20 @@ def _write(
     if sample and run.sizes.any():
         estimate = estimate_silhouette(run, sample, summary.radii, runtime.pool)
         rows, labels = sample.rows(estimate.scored), estimate.labels
-    notice = None if sample else f"{WITHOUT_ROWS} In Python, that is data=."
+    notice = (
+        None
+        if sample
+        else f"{WITHOUT_ROWS} For the rest, give the rows with --input, or data= in Python."
+    )
     report_data = ReportData(
-        run, summary, project(run, rows, labels), estimate, label_map(run), notice
+        run,
+        summary,
+        project(run, rows, labels),
+        estimate,
+        label_map(run),
+        column_profiles(run, sample),
+        others,
+        notice,
     )
     with writing(path) as file:
         write_page(file, report_data)

@@ -7,14 +7,11 @@ import numpy as np
 
 from streamkm.api.report.cluster_summary import RowsByCluster
 from streamkm.api.run import Run
+from streamkm.api.run_input import RunInput
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import MIB
-from streamkm.core.distance import squared_distances
-from streamkm.core.errors import StreamkmError
 from streamkm.core.normalization import Normalization
-from streamkm.jobs.job import Job
 from streamkm.runtime.scratch import ScratchArray
-from streamkm.storage.table import Table
 
 SEGMENT_BYTES = 4 * MIB
 SEGMENTS_PER_THREAD = 4  # Between two deliveries to the first rank.
@@ -32,14 +29,10 @@ class SampledRows:
         return self.normalization.apply(self.stored[:][self.places[picks]])
 
 
-def fetch_sample(job: Job, table: Table, run: Run, picks: RowsByCluster) -> SampledRows:
+def fetch_sample(found: RunInput, run: Run, picks: RowsByCluster) -> SampledRows:
     """Collective: the ranks share the reading."""
-    comm, pool, width = job.runtime.comm, job.runtime.pool, run.centers.shape[1]
-    if table.shape != (run.count, width):
-        raise StreamkmError(
-            f"There are {table.shape[0]:,} × {table.shape[1]:,} values in {table.name}, "
-            f"and the run is of {run.count:,} × {width:,}."
-        )
+    job, table = found.job, found.table
+    comm, pool, width = job.runtime.comm, job.runtime.pool, table.shape[1]
     order = np.argsort(picks.rows)
     wanted = RowsByCluster(*(values[order] for values in picks))
     segments = table.segments(range(run.count), max(SEGMENT_BYTES // table.row_bytes, 1))
@@ -48,12 +41,12 @@ def fetch_sample(job: Job, table: Table, run: Run, picks: RowsByCluster) -> Samp
 
     def take(part: slice) -> tuple[slice, Array]:
         rows = table.take(wanted.rows[part])
-        _check_distances(rows, RowsByCluster(*(values[part] for values in wanted)), run, table.name)
+        found.check(rows, *(values[part] for values in wanted))
         job.runtime.progress.advance(len(rows))
-        return part, rows
+        return part, found.as_fitted(rows)
 
     job.runtime.progress.begin("sampling", len(order) // comm.size)
-    stored = job.runtime.scratch.zeros((0 if comm.rank else len(order), width), table.dtype)
+    stored = job.runtime.scratch.zeros((0 if comm.rank else len(order), width), found.fitted_type)
     step = SEGMENTS_PER_THREAD * sum(comm.allgather(pool.threads))
     for first in range(0, len(parts), step):
         taken = pool.map(take, parts[first : first + step][comm.rank :: comm.size])
@@ -61,14 +54,3 @@ def fetch_sample(job: Job, table: Table, run: Run, picks: RowsByCluster) -> Samp
             for part, rows in delivery:
                 stored[part] = rows
     return SampledRows(picks, stored, np.argsort(order), run.normalization)
-
-
-def _check_distances(rows: Array, picks: RowsByCluster, run: Run, name: str) -> None:
-    """Unlike a file's name or time, these survive copying and conversion."""
-    with np.errstate(over="ignore"):
-        squared = squared_distances(run.normalization.apply(rows), run.centers[picks.labels])
-    if len(wrong := np.flatnonzero(~np.isclose(np.sqrt(squared), picks.distances, 1e-9, 0))):
-        raise StreamkmError(
-            f"Row {picks.rows[wrong[0]]} of {name}, counting from 0, is not the row that the run "
-            "has labelled."
-        )

@@ -33,13 +33,21 @@ def group_alike(centers: Array, members: Array, drift: Array, size: int) -> Arra
 
 def distinct_centers(centers: Array) -> Array:
     """The centers but for later copies of one, which never win, and would leave rows undecided."""
-    signatures = np.einsum("ij,j", centers, np.sqrt(np.arange(2, centers.shape[1] + 2)))
-    if len(set(signatures.tolist())) == len(centers):
-        return np.arange(len(centers))
+    return np.flatnonzero(first_copies(centers) == np.arange(len(centers)))
+
+
+def first_copies(rows: Array) -> Array:
+    """For each row, the first that equals it. In rare cases it is the row itself instead."""
+    signatures, own = (
+        np.einsum("ij,j", rows, np.sqrt(np.arange(2, rows.shape[1] + 2))),
+        np.arange(len(rows)),
+    )
+    if len(set(signatures.tolist())) == len(rows):
+        return own
     _, firsts, kinds = np.unique(signatures, return_index=True, return_inverse=True)
-    copies = firsts[kinds] != np.arange(len(centers))
-    copies[copies] = (centers[copies] == centers[firsts[kinds[copies]]]).all(axis=1)
-    return np.flatnonzero(~copies)
+    copies = firsts[kinds] != own
+    copies[copies] = (rows[copies] == rows[firsts[kinds[copies]]]).all(axis=1)
+    return np.where(copies, firsts[kinds], own)
 
 
 def _principal_scores(points: Array) -> Array:

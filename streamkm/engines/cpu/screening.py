@@ -73,7 +73,7 @@ class Screening:
 
     def _use_codes(self, is_int8: bool) -> None:
         self.codes: CodesCache = CodesCache(self.rows, make_quantizer(self._typical_rows, is_int8))
-        self.workspace = Workspace(self._normalization, self.codes)
+        self.workspace = Workspace(self._normalization, self.codes.quantizer, self.codes)
 
 
 def _places(count: int, m: int, limits: Array | None) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from streamkm.kernels.cpu.quantize import BATCH, PADDING_WORDS, Codes, Quantizer
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, raw_rows
 from streamkm.kernels.cpu.row_batches import measure
 from streamkm.kernels.cpu.row_lists import LIST_PADDING
-from streamkm.kernels.cpu.top_k import CENTERS_AT_ONCE, Visits, top_k
+from streamkm.kernels.cpu.top_k import ALL_SLOTS, CENTERS_AT_ONCE, Visits, top_k
 
 BUFFER_VALUES = 1024  # In float64 and again in float32, they leave most of an L1 cache free.
 NO_GROUPS = np.empty((0, 0), np.int32)
@@ -29,8 +29,10 @@ NO_GROUPS = np.empty((0, 0), np.int32)
 class Workspace(threading.local):
     """Kernels allocate nothing, so each thread keeps working space for them."""
 
-    def __init__(self, normalization: Normalization, codes: CodesCache) -> None:
-        self._normalization, self._codes, quantizer = normalization, codes, codes.quantizer
+    def __init__(
+        self, normalization: Normalization, quantizer: Quantizer, codes: CodesCache | None = None
+    ) -> None:
+        self._normalization, self._codes = normalization, codes
         length, width = tile_length(quantizer), len(quantizer.origin)
         count = max(BUFFER_VALUES // width, 1)
         values = aligned((count, width), np.float64)
@@ -62,10 +64,17 @@ class Workspace(threading.local):
     def measure(self, block: Block, centers: Array, labels: Array, squared: Array) -> None:
         measure(self._raw_rows(block), centers, labels, squared)
 
-    def top_k(self, block: Block, packed: GroupedCenters, labels: Array, squared: Array) -> None:
+    def top_k(
+        self,
+        block: Block,
+        packed: GroupedCenters,
+        labels: Array,
+        squared: Array,
+        reach: int = ALL_SLOTS,
+    ) -> None:
         """See `kernels.cpu.top_k`."""
         screening, length = self._screening(block, packed), self._floats.shape[1]
-        self._rank(screening, packed, length, NO_GROUPS, labels, squared)
+        self._rank(screening, packed, length, NO_GROUPS, labels, squared, reach)
 
     def probe(
         self,
@@ -120,13 +129,16 @@ class Workspace(threading.local):
         probed: Array,
         labels: Array,
         squared: Array,
+        reach: int = ALL_SLOTS,
     ) -> None:
         listed = np.empty(max(tile, probed.size) + LIST_PADDING, np.int32)
-        visits = Visits(packed.starts, probed, listed, np.empty(2 * len(packed.starts), np.int64))
+        visits = Visits(
+            packed.starts, probed, listed, np.empty(2 * len(packed.starts), np.int64), reach
+        )
         top_k(*screening, visits, labels, squared, tile, self._buffer, self._squared_bounds)
 
     def _screening(self, block: Block, packed: PackedCenters) -> tuple[Any, ...]:
-        kept, encoded = self._codes.place(block)
+        kept, encoded = self._codes.place(block) if self._codes else (None, False)
         codes = kept or self._passing_codes
         return (self._raw_rows(block), packed.quantizer, codes, encoded, packed.panels)
 

@@ -1,4 +1,4 @@
-"""Sums over pairs of rows: for the orthogonal initializer, and for silhouettes."""
+"""Sums over pairs of rows: for the orthogonal initializer, duplicates and silhouettes."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import kernel
-from streamkm.kernels.cpu.raw_rows import RawRows, dot, read_columns, squared_distance
+from streamkm.kernels.cpu.raw_rows import RawRows, dot, read_columns, read_row, squared_distance
 from streamkm.kernels.cpu.row_batches import (
     add_row_lanes,
     batch_from,
@@ -43,6 +43,14 @@ def add_cosines(rows: RawRows, centers: Array, scores: Array) -> None:
                 cosines = where(is_equal, np.inf, cosines)
             cosines = where(lengths == 0, np.inf, where(lengths < np.inf, cosines, np.inf))
             scatter(scores, batch, 0, gather(scores, batch) + cosines)
+
+
+@kernel
+def normalize(rows: RawRows, values: Array, squares: Array) -> None:
+    """Fill `values` (rows, padded d), and their squared lengths."""
+    for row in range(rows.length):
+        read_row(rows, row, values[row])
+        squares[row] = dot(values[row], values, row, rows.width)
 
 
 @kernel

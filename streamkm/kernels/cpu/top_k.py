@@ -37,6 +37,7 @@ from streamkm.kernels.simd import (
 )
 
 CENTERS_AT_ONCE = 512  # A center's index among these replaces the low bits of its squared bound.
+ALL_SLOTS = 1 << 40
 TAKEN = 0x7FFFFFFF  # Above the bits of every float32.
 
 
@@ -47,6 +48,7 @@ class Visits(NamedTuple):
     probed: Array  # (rows, probes) int32, nearest first; empty if all rows meet the one group.
     listed: Array  # int32: working space for a tile's rows, by round and group
     ends: Array  # (2 × (groups + 1),) working space for the ends of those lists
+    reach: int  # Row i meets only the slots before `reach + i`.
 
 
 @kernel
@@ -78,9 +80,10 @@ def top_k(
             start, stop = visits.ends[number], visits.ends[number + 1]
             first_slot, end_slot = visits.starts[number % groups : number % groups + 2]
             for base in range(first_slot, end_slot, CENTERS_AT_ONCE):
-                centers = panels.center_at[base : min(base + CENTERS_AT_ONCE, end_slot)]
+                chunk = panels.center_at[base : min(base + CENTERS_AT_ONCE, end_slot)]
                 for i in range(start, stop, BATCH):
                     batch = gather(listed, minimum(iota(BATCH) + i, stop - 1))
+                    centers = chunk[: max(visits.reach + first + lane(batch, BATCH - 1) - base, 0)]
                     least = _screen(quantizer, own_codes, batch, panels, base, centers, lower_sq)
                     for at in range(min(BATCH, stop - i)):
                         row = first + listed[i + at]
@@ -90,8 +93,9 @@ def top_k(
                                 lower_sq[at * PANEL :],
                                 (labels[row], squared[row]),
                             )
+                            met = centers[: max(visits.reach + row - base, 0)]
                             _try_in_order(
-                                rows, row, values, quantizer, panels, centers, own_lower_sq, found
+                                rows, row, values, quantizer, panels, met, own_lower_sq, found
                             )
 
     for row in range(rows.length):
@@ -156,13 +160,13 @@ def _try_in_order(
     centers: Array, lower_sq: Array, found: tuple[Array, Array],
 ) -> None:  # fmt: skip
     labels, squared = found
-    for turn in range(len(centers)):
+    for turn in range(len(centers) + -len(centers) % PANEL):
         place = _take_least(lower_sq, len(centers), squared[0], quantizer)
         if place < 0:
             return
         if turn == 0:
             read_row(rows, row, values)
-        if centers[place] >= 0:
+        if place < len(centers) and centers[place] >= 0:
             distance = squared_distance(values, panels.exact, centers[place], rows.width)
             if _is_farther(squared[0], labels[0], distance, centers[place]):
                 _replace_farthest(labels, squared, len(labels), centers[place], distance)

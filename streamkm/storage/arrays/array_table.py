@@ -1,10 +1,11 @@
 """The `Table` over any stored array."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cache
 from math import prod
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from streamkm.storage.arrays.stored_array import NUMBER_KINDS, StoredArray, chun
 from streamkm.storage.columns.roles import ID_BATCH_BYTES
 from streamkm.storage.grid import Grid
 from streamkm.storage.table import Table
+
+if TYPE_CHECKING:
+    from streamkm.runtime.context import Runtime
+    from streamkm.storage.columns.records import Records
 
 Fingerprint = Callable[[], dict[str, Any]]  # Called only when needed: it may read everything.
 
@@ -49,6 +54,7 @@ class ArrayTable(Table):
         self._columns: slice | list[int] = slice(None)
         self._features: list[int] | None = None  # If they are not a matrix's.
         self._ids: StoredArray | None = None
+        self._with_all_columns: Table | None = None
         self.name, self.dtype, self.decoded = name, self._packing.dtype, stored.decoded
         self.facts = {**facts, **self._packing.identity()}
         shape = [*stored.shape][:: -1 if is_reversed else 1]
@@ -69,6 +75,7 @@ class ArrayTable(Table):
         picked = options.picked_among(self.shape[1], self.column_names)
         if options.columns is None and picked == [*range(self.shape[1])]:
             return self
+        self._with_all_columns = copy(self)
         in_a_row = picked == list(range(picked[0], picked[-1] + 1))
         self._columns = slice(picked[0], picked[-1] + 1) if in_a_row else picked
         self.facts = {**self.facts, "columns used": f"{len(picked)} of {self.shape[1]}"}
@@ -110,6 +117,12 @@ class ArrayTable(Table):
         assert ids
         step = ids.segment_rows if ids.decoded else ID_BATCH_BYTES // self.id_width
         return (ids.read(first, last) for _, first, last in chunk_parts(start, stop, step))
+
+    def records(self, runtime: "Runtime", others_only: bool) -> "Records | None":
+        from streamkm.storage.columns.records import records_of  # Late: it needs Arrow.
+
+        whole = self._with_all_columns
+        return records_of(whole, runtime, others_only) if whole else None
 
     def files(self) -> list[Path]:
         return self._files()

@@ -1,6 +1,7 @@
 """What a column's name says about it."""
 
 import re
+from collections.abc import Sequence
 
 _ID = re.compile(
     r"(?i:id|idx|index|row[_. ]?(id|names?|number)|unnamed: \d+|__index_level_\d+__"
@@ -48,3 +49,14 @@ def bookkeeping_kind(name: str, largest: float) -> str | None:
 def _ends_in(pattern: str, name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name[-64:]).lower().strip()
     return bool(re.search(rf"\b(?:{pattern})$", words))
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """With x0, x1 and so on for empty names, and a column's number after a repeated one."""
+    found: dict[str, None] = {}
+    for at, name in enumerate(names):
+        name = name or f"x{at}"
+        while name in found:
+            name += f"_{at}"
+        found[name] = None
+    return list(found)

@@ -13,6 +13,7 @@ class ContainerAttributes:
     source: list[str] | None = None  # The input's paths, from the container's folder.
     reading: dict[str, Any] = field(default_factory=dict)  # The options it was read with.
     column_names: list[str] | None = None
+    id_type: str | None = None  # See `Table`.
     facts: dict[str, str] = field(default_factory=dict)  # What was used and left out, for people.
     grid: dict[str, Any] | None = None  # The fields of `Grid`.
     first_index: int | None = None  # Of libsvm's columns.
@@ -47,6 +48,8 @@ class RunAttributes(ContainerAttributes):
     probes: int | None = None  # That these labels were found with.
     exact_share: float | None = None  # Of the labels, on a sample, if there were probes.
     predicted: bool | None = None  # True if `predict` wrote the run.
+    threshold: float | None = None  # If `dedup` wrote the run.
+    duplicates: int | None = None  # The rows that reach it.
     # What it takes to continue the run; see `Checkpoint`.
     fall: float | None = None
     summed: float | None = None

@@ -37,6 +37,7 @@ def open_store(group: ArrayGroup, wanted: str | None, mapped: bool) -> ArrayTabl
         table.grid = Grid(**attributes.grid) if attributes.grid else None
         if "ids" in container.names:
             table.name_rows(container.array("ids"))
+            table.id_type = attributes.id_type
     return table
 
 

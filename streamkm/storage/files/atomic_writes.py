@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +13,7 @@ from streamkm.core.errors import FileError, file_errors
 from streamkm.storage.files.process_tags import abandoned, owner_tag
 
 TEMPORARY = ".streamkm-temporary"
+MANY_FILES = 1000  # Each takes a millisecond or more to sync alone.
 
 
 @contextmanager
@@ -43,8 +45,11 @@ def building(path: Path) -> Iterator[Path]:
         (folder := temporary_name(path.parent)).mkdir()
         try:
             yield (new := folder / path.name)
-            for written in (new, *new.rglob("*")):
-                sync_file(written)
+            written = [new, *islice(new.rglob("*"), MANY_FILES)]
+            if len(written) > MANY_FILES:
+                os.sync()
+            for file in written * (len(written) <= MANY_FILES):
+                sync_file(file)
             if path.is_dir():
                 path.rename(folder / f"{path.name}.old")
             new.replace(path)

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamkm.core.arrays import Array
 from streamkm.storage.table import Table
 
+if TYPE_CHECKING:
+    from streamkm.runtime.context import Runtime
+    from streamkm.storage.columns.records import Records
+
 _DESCRIBED = (
     *("name", "shape", "dtype", "segment_starts", "decoded", "is_slow", "read_bytes", "id_width"),
-    *("column_names", "has_header", "grid", "facts", "is_flat"),
+    *("column_names", "has_header", "grid", "facts", "is_flat", "id_type"),
 )
 
 
@@ -42,6 +46,9 @@ class DeferredTable(Table):
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         return self._table.read_ids(start, stop)
+
+    def records(self, runtime: "Runtime", others_only: bool) -> "Records | None":
+        return self._table.records(runtime, others_only)
 
     def identity(self) -> dict[str, Any]:
         return self._identity

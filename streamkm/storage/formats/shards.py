@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from streamkm.storage.arrays.text_ids import encoded
 from streamkm.storage.columns.roles import IDS, PASSED_OVER, SET_ASIDE
 from streamkm.storage.table import Table
 from streamkm.storage.table_views import Narrowed
+
+if TYPE_CHECKING:
+    from streamkm.runtime.context import Runtime
+    from streamkm.storage.columns.records import Records
 
 MOST_LISTED = 6
 
@@ -43,11 +47,16 @@ class ShardedTable(Table):
         self.is_slow = any(table.is_slow for table in tables)
         widths = [table.id_width for table in tables]
         self.id_width = max(widths) if all(widths) else 0
+        id_types = {table.id_type for table in tables}
+        self.id_type = (
+            "string" if "string" in id_types else None if len(id_types) > 1 else id_types.pop()
+        )
         self.facts: dict[str, str] = {"shards": _summary(self._labels), **_common_facts(tables)}
         self._names = None
         if self.shape[0] == len(tables) > 1 and not any(widths) and all(t.files() for t in tables):
             self._names = encoded(np.array(self._labels))
             self.id_width, self.facts[IDS] = self._names.itemsize, "the files' names"
+            self.id_type = "string"
 
     def read(self, start: int, stop: int) -> Array:
         parts = [table.read(first, last) for table, first, last in self._parts(start, stop)]
@@ -65,6 +74,13 @@ class ShardedTable(Table):
             return
         for table, first, last in self._parts(start, stop):
             yield from table.read_ids(first, last)
+
+    def records(self, runtime: "Runtime", others_only: bool) -> "Records | None":
+        from streamkm.storage.columns.shard_records import joined_records  # Late: it needs Arrow.
+
+        if self._names is not None:
+            return None
+        return joined_records(self.name, self._labels, self._tables, runtime, others_only)
 
     def files(self) -> list[Path]:
         return [file for table in self._tables for file in table.files()]

@@ -16,11 +16,14 @@ from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions, listed_items
 from streamkm.runtime.comm import Comm
+from streamkm.runtime.context import Runtime
 from streamkm.storage.arrays.checksums import crc32c
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
 from streamkm.storage.columns.arrow_values import as_arrow, fixed_width, values_of
+from streamkm.storage.columns.records import Records
 from streamkm.storage.columns.roles import IDS, MAX_ID, checked_id_width, interned
 from streamkm.storage.formats.arrow import column_types as kinds
+from streamkm.storage.formats.arrow.batch_records import batch_records
 from streamkm.storage.formats.arrow.column_choice import select_columns
 from streamkm.storage.formats.arrow.source import BatchSource, arrow_errors
 from streamkm.storage.formats.arrow.vectors import flattened
@@ -51,7 +54,7 @@ class ArrowTable(Table):
     def __init__(self, source: BatchSource, options: ReadOptions, comm: Comm) -> None:
         self._source, self._reading, schema = source, options.given(), source.schema
         self.name, self.decoded, self.resident = source.name, source.decoded, source.resident
-        index_name, self._numbered = _range_index(source, options)
+        self._index_name, self._numbered = _range_index(source, options)
         self._chosen = chosen = select_columns(source, options, has_ids=bool(self._numbered))
         self._names = names = interned(tuple(schema.field(at).name for at in chosen.values))
         types = {schema.field(at).type for at in chosen.values}
@@ -67,10 +70,12 @@ class ArrowTable(Table):
         self.facts = facts = {**source.facts, **chosen.facts}
         if self._numbered:
             self.id_width = max(len(str(self._numbered[end])) for end in (0, -1))
-            facts[IDS] = repr(index_name)
+            facts[IDS], self.id_type = repr(self._index_name), "int64"
         elif chosen.ids is not None:
             longest, mean = comm.on_root(partial(self._id_lengths, chosen.ids))
             self.id_width = checked_id_width(longest, options, facts)
+            kind = kinds.plain_type(schema.types[chosen.ids])
+            self.id_type = str(kind) if pa.types.is_integer(kind) else "string"
             self._ids = source.reader([chosen.ids], max(row_bytes, mean + 8))
             self.read_bytes = max(self.read_bytes, self._ids.read_bytes * bool(self.id_width))
 
@@ -115,6 +120,12 @@ class ArrowTable(Table):
                     )
                 for batch in () if own else self._ids.read(first, last):
                     yield from fixed_width(_as_ids(batch.column(0)))
+
+    def records(self, runtime: Runtime, others_only: bool) -> Records:
+        left_out = {*self._chosen.values} if others_only else ()
+        columns = [at for at in range(len(self._source.schema)) if at not in left_out]
+        index = self._index_name, range(0) if others_only else self._numbered
+        return batch_records(self._source, columns, index, runtime.memory.block_bytes)
 
     def _errors(self) -> AbstractContextManager[None]:
         return arrow_errors(self.name, self._source.facts["format"])

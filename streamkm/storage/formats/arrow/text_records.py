@@ -65,10 +65,19 @@ def open_json_lines(
             return _parsed(file, parse, "JSON Lines", (offset, head)).schema
         return line
 
+    def whole_schema() -> pa.Schema:
+        """With every field of every line, in the narrowest type that holds it."""
+        blocks = _blocks(file, 0, 4 * runtime.memory.text_bytes)
+        tables = runtime.pool.stream(partial(_parsed, file, parse, "JSON Lines"), blocks)
+        schemas = {pa.schema(map(_undated, table.schema)): None for table in tables}
+        return pa.unify_schemas([*schemas], promote_options="permissive")
+
+    is_whole = bool(options.fallback("keeps_all_fields"))
     with arrow_errors(file.name, "JSON Lines"):
-        fields = [*map(_widened, runtime.comm.on_root(first_schema))]
+        found = runtime.comm.on_root(whole_schema if is_whole else first_schema)
+    fields = [*found] if is_whole else [*map(_widened, found)]
     later = "ignore" if any(is_floating_vector(field.type) for field in fields) else "error"
-    if later == "ignore":
+    if later == "ignore" and not is_whole:
         plain = (is_number, is_text, item_type)
         fields = [field for field in fields if any(test(field.type) for test in plain)]
     schema = pa.schema(fields)
@@ -165,7 +174,11 @@ def _widened(field: pa.Field) -> pa.Field:
         return field.with_type(pa.struct([*map(_widened, inner)]))
     if pa.types.is_integer(kind) and not may_be_bookkeeping(field.name or "id"):
         return field.with_type(pa.float64())
-    return field.with_type(pa.string()) if pa.types.is_temporal(kind) else field
+    return _undated(field)
+
+
+def _undated(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.string()) if pa.types.is_temporal(field.type) else field
 
 
 def _open_copy(

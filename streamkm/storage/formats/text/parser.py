@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamkm.core.arrays import Array
 from streamkm.core.messages import counted
-from streamkm.storage.columns.arrow_values import values_of
+from streamkm.storage.columns.arrow_values import as_arrow, values_of
 from streamkm.storage.formats.text.cell_kinds import CellKind, classify
 from streamkm.storage.formats.text.cells import (
     BLANK,
@@ -111,18 +111,16 @@ def id_lengths(rows: Lines, dialect: Dialect) -> Array:
     return split_rows(rows, dialect).views[dialect.id_column :: dialect.width].lengths
 
 
-def parse_ids(rows: Lines, cells: Cells, dialect: Dialect) -> pa.Array:
-    """The id column."""
-    views = cells.views[dialect.id_column :: dialect.width]
+def parse_text(rows: Lines, cells: Cells, dialect: Dialect, column: int | None) -> pa.Array:
+    """One column's bytes, which are UTF-8."""
+    views = cells.views[column :: dialect.width]
     strings = views.packed()
     try:
         strings.cast(pa.string())
     except pa.ArrowInvalid:
         row = next(row for row, text in enumerate(views.texts()) if "\ufffd" in text)
         problem = "this is not UTF-8, as the top of the file is. Give its --encoding."
-        raise ParseError(problem, rows.numbers[row], dialect.id_column) from None
+        raise ParseError(problem, rows.numbers[row], column) from None
     if not (quoted := were_quoted(views)).any():
         return strings
-    bits = pa.py_buffer(np.packbits(quoted, bitorder="little"))
-    chosen = pa.Array.from_buffers(pa.bool_(), len(quoted), [None, bits])
-    return pc.if_else(chosen, pc.replace_substring(strings, '""', '"'), strings)
+    return pc.if_else(as_arrow(quoted), pc.replace_substring(strings, '""', '"'), strings)

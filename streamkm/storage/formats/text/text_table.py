@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,16 @@ from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_TEXT_BYTE
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
 from streamkm.storage.columns.arrow_values import fixed_width
+from streamkm.storage.columns.records import Records
 from streamkm.storage.columns.roles import PASSED_OVER, checked_id_width, interned
 from streamkm.storage.formats.text.libsvm import parse_entries
 from streamkm.storage.formats.text.lines import Lines
 from streamkm.storage.formats.text.parse_errors import ParseError
-from streamkm.storage.formats.text.parser import find_rows, parse_ids, parse_rows, split_rows
+from streamkm.storage.formats.text.parser import find_rows, parse_rows, parse_text, split_rows
 from streamkm.storage.formats.text.plain_text import Utf8File
 from streamkm.storage.formats.text.row_count import CountedSegments, Segment, count_rows
 from streamkm.storage.formats.text.text_file import TextFile
+from streamkm.storage.formats.text.typed_cells import TypedCells
 from streamkm.storage.table import Table
 
 # A thread asks for the ids of the rows that it has just parsed. One place serves all shards.
@@ -68,7 +70,8 @@ class TextTable(Table):
         self.read_bytes = PER_TEXT_BYTE * max(
             (len(segment.byte_range) for segment in segments), default=0
         )
-        if names := sniffed.preamble.names:
+        self._all_names = names = sniffed.preamble.names
+        if names:
             self.column_names = interned(tuple(names[at] for at in self._columns))
         self.shape = (int(self._edges[-1]), len(self._columns))
         self.has_header, self._dense_bytes = bool(names), 8 * row_count.segment_bytes
@@ -108,7 +111,7 @@ class TextTable(Table):
                 cells = split_rows(rows, self._dialect)
                 values.append(parse_rows(rows, cells, self._dialect))
                 if self.id_width:
-                    ids.append(parse_ids(rows, cells, self._dialect))
+                    ids.append(parse_text(rows, cells, self._dialect, self._dialect.id_column))
         _last_read.ids = {(self._token, start, stop): ids}
         return values[1] if len(values) == 2 else np.concatenate(values)
 
@@ -117,10 +120,20 @@ class TextTable(Table):
         for strings in parsed or self._parse_ids(start, stop):
             yield from fixed_width(strings)
 
+    def records(self, runtime: Runtime, others_only: bool) -> Records | None:
+        def lines(start: int, stop: int) -> AbstractContextManager[Lines]:
+            return self._rows(*next(self._parts(start, stop)))
+
+        if self._dialect.sparse:
+            return None
+        given = lines, self._edges.tolist(), self._dialect, self._all_names
+        return TypedCells(*given, others_only).records(runtime.pool)
+
     def _parse_ids(self, start: int, stop: int) -> Iterator[Any]:
         for segment, wanted in self._parts(start, stop):
             with self._rows(segment, wanted) as rows:
-                yield parse_ids(rows, split_rows(rows, self._dialect), self._dialect)
+                cells = split_rows(rows, self._dialect)
+                yield parse_text(rows, cells, self._dialect, self._dialect.id_column)
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment, slice]]:
         """The segments that hold these rows, and which of their own rows those are."""

@@ -1,0 +1,1 @@
+"""`dedup`: semantic deduplication within clusters."""
