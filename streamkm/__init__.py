@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamkm.api.report.report_job import report as report
     from streamkm.api.run import Run as Run
     from streamkm.api.run import load as load
+    from streamkm.api.update import update as update
     from streamkm.core.errors import StreamkmError as StreamkmError
     from streamkm.estimator import KMeans as KMeans
     from streamkm.runtime.progress import Progress as Progress
@@ -30,6 +31,7 @@ _HOMES = {
     "export": "api.export.export_job",
     "info": "api.info",
     "load": "api.run",
+    "update": "api.update",
     "predict": "api.predict",
     "report": "api.report.report_job",
 }

@@ -13,6 +13,7 @@ import numpy as np
 from streamkm.api.cluster.cluster_job import cluster
 from streamkm.api.run import Run
 from streamkm.api.transform import transform
+from streamkm.api.update import update_model
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError, import_extra
 from streamkm.core.normalization import Normalization
@@ -61,6 +62,7 @@ class KMeans(
     _exact_centers: Array | None = None
     _group_centers: Array | None = None
     _fill: Array | None = None
+    _masses: Array | None = None
 
     def __init__(
         self,
@@ -102,19 +104,8 @@ class KMeans(
         X = self._checked(X, reset=True)
         weights, factor = _split_weights(sample_weight)
         seed = self._agreed(_seed_from(self.random_state))
-        shared = (
-            "max_iter",
-            "tol",
-            "effort",
-            "normalize",
-            "spherical",
-            "sample",
-            "probes",
-            "device",
-        )
-        options = self._options(X, *shared)
-        options.update(seed=seed, weights=weights, progress=_SklearnProgress(self.verbose))
-        options |= {} if self.comm is None else {"comm": self.comm}
+        options = self._fit_options(X, weights, "effort", "normalize", "spherical", "sample")
+        options["seed"] = seed
         names = [*getattr(self, "feature_names_in_", ())]
         rows = ArrayWithColumnNames(X, names) if names else X  # `init` may have names to match.
         runs = (
@@ -122,14 +113,22 @@ class KMeans(
         )
         run = min(runs, key=lambda run: run.inertia)
 
-        self._normalization, self._exact_centers = run.normalization, run.centers
-        self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
-        self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
-        self._group_centers, self.parents_ = run.group_centers, run.parents
-        self.exact_share_, self._fill = run.exact_share, run.fill
-        self.n_features_in_ = run.centers.shape[1]
+        self._keep(run, X, factor)
         if run.attributes.column_names:
             self.feature_names_in_ = np.array(run.attributes.column_names, object)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit more rows, as `streamkm.update` does, and label them. The first call is a `fit`."""
+        if not hasattr(self, "cluster_centers_"):
+            return self.fit(X, sample_weight=sample_weight)
+        model, X = self._model(), self._checked(X)
+        weights, factor = _split_weights(sample_weight)
+        masses = np.zeros(len(model.centers))
+        if self._masses is not None and len(self._masses) == len(masses):
+            masses = self._masses / factor
+        options = self._fit_options(X, weights)
+        self._keep(update_model(replace(model, masses=masses), X, **options), X, factor)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -187,6 +186,21 @@ class KMeans(
         # Left to itself, a job would join all the ranks that a launcher has started.
         return {**own, "comm": SerialComm() if launched().size != 1 else None}
 
+    def _fit_options(self, X: Any, weights: Array | None, *names: str) -> dict[str, Any]:
+        options = self._options(X, "max_iter", "tol", "probes", "device", *names)
+        options.update(weights=weights, progress=_SklearnProgress(self.verbose))
+        return options | ({} if self.comm is None else {"comm": self.comm})
+
+    def _keep(self, run: Run, X: Any, factor: float) -> None:
+        """`factor` is the weight that all rows have had."""
+        self._normalization, self._exact_centers = run.normalization, run.centers
+        self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
+        self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
+        self._group_centers, self.parents_ = run.group_centers, run.parents
+        self.exact_share_, self._fill = run.exact_share, run.fill
+        self._masses = None if run.masses is None else factor * run.masses
+        self.n_features_in_ = run.centers.shape[1]
+
     def _agreed(self, value: Any) -> Any:
         return value if self.comm is None else self.comm.bcast(value)
 
@@ -230,7 +244,9 @@ class KMeans(
 
     def _model(self) -> Model:
         names = list(getattr(self, "feature_names_in_", ()))
-        model = Model(self._centers(), self._normalization, RunAttributes(column_names=names))
+        settings = {"normalize": self.normalize, "spherical": self.spherical}
+        attributes = RunAttributes(column_names=names, settings=settings)
+        model = Model(self._centers(), self._normalization, attributes)
         return replace(model, group_centers=self._group_centers, fill=self._fill)
 
     def _label(self, X: Any, wanted: Literal["labels", "distances"]) -> Run:

@@ -114,7 +114,7 @@ def _describe_run(run: Run) -> Description:
     return {
         "kind": "run",
         "name": figures.pop("output"),
-        "job": "predict" if found.predicted else "cluster",
+        "job": found.job,
         **{
             name: value
             for name, value in figures.items()

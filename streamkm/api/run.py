@@ -1,4 +1,4 @@
-"""The result of `cluster` or `predict`."""
+"""The result of `cluster`, `update`, `predict` or `dedup`."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -116,6 +116,14 @@ class Run:
         return self._read("sizes")
 
     @cached_property
+    def masses(self) -> Array | None:
+        """(k,) what each center weighs in an `update`. None if the run has not recorded that."""
+        if self._has("masses"):
+            return self._read("masses")
+        is_unknown = self.attributes.predicted or self.settings.get("weights")
+        return None if is_unknown else self.sizes.astype(np.float64)
+
+    @cached_property
     def history(self) -> Array:
         """(n_iter + 1,) the loss of each assignment."""
         return self._read("history")
@@ -142,7 +150,9 @@ class Run:
     @property
     def model(self) -> Model:
         origin = self.attributes, self.history, self.path
-        return Model(self.centers, self.normalization, *origin, self.group_centers, self.fill)
+        return Model(
+            self.centers, self.normalization, *origin, self.group_centers, self.fill, self.masses
+        )
 
     def prefetched(self) -> Self:
         """Read now what is small, so that it outlives a file that is replaced or removed."""
@@ -150,7 +160,7 @@ class Run:
             ("labels", "distances", "similarity", "duplicate_of") if self.count <= FEW_ROWS else ()
         )
         small = "centers", "sizes", "history", "normalization", "parents", "group_centers", "fill"
-        for name in (*small, *per_row):
+        for name in (*small, "masses", *per_row):
             getattr(self, name)
         return self
 

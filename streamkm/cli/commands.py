@@ -15,6 +15,7 @@ from streamkm.core.settings import (
     DedupOptions,
     DeviceOptions,
     ExportOptions,
+    IterationOptions,
     OutputOptions,
     PredictOptions,
     Resources,
@@ -94,6 +95,22 @@ def predict(
     with showing(quiet) as progress:
         predicted = streamkm.predict(run, inputs, output, progress=progress, **flags)
     _show_run(predicted, as_json)
+
+
+@commands.command(cls=GroupedHelp)
+@click.argument("run", type=PATH)
+@options.inputs
+@options.output("The run to write: NAME.zarr or NAME.h5.")
+@flags_of(IterationOptions, ReadOptions, Resources, DeviceOptions, OutputOptions)
+@options.as_json
+@options.quiet
+def update(
+    run: Path, inputs: tuple[Path, ...], output: Path, as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    """Fit new rows together with the centers of a RUN, and keep the clusters' numbers."""
+    with showing(quiet) as progress:
+        updated = streamkm.update(run, inputs, output, progress=progress, **flags)
+    _show_run(updated, as_json)
 
 
 _input = click.option(

@@ -36,10 +36,19 @@ class LabelOptions(MissingValueOptions):
 
 
 @dataclass(frozen=True)
-class Settings(LabelOptions):
-    """What a clustering computes."""
+class IterationOptions(LabelOptions):
+    """How centers are fitted, once they have a start."""
 
     heading = "The fit"
+    max_iter: int = option(300, "Most center updates.", int, least=0)
+    tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)
+    weights: Any = option(None, "A file with one weight for each row.", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Settings(IterationOptions):
+    """What a clustering computes."""
+
     normalize: str = option(
         "none",
         "Scale each row to unit length (l2), or each column to mean 0 and variance 1.",
@@ -51,9 +60,6 @@ class Settings(LabelOptions):
         "normal", "How hard --init auto searches.", ("low", "normal", "high"), common=True
     )
     seed: int = option(0, "Seed of every random choice.", int, least=0)
-    max_iter: int = option(300, "Most center updates.", int, least=0)
-    tol: float = option(1e-4, "Stop when the loss changes by this share or less.", float, least=0)
-    weights: Any = option(None, "A file with one weight for each row.", metavar="FILE")
     spherical: bool = option(
         False, "Cosine similarity: unit-length rows and centers.", bool, common=True
     )

@@ -22,7 +22,7 @@ class Assignments:
         self._blocks, self._assigner = blocks, assigner
         self.labels, self.squared = assigner.labels, assigner.squared
         self.centers: Array | None = None  # Of the last assignment.
-        self._kept: ClusterTotals | None = None
+        self._is_kept = False
 
     def assign(
         self, centers: Array, grouping: CenterGrouping | None, measure: bool, keep: bool
@@ -34,15 +34,14 @@ class Assignments:
             assigner.assign(measure, current)
         self._add(current.inherited())
         current.save_result(lambda: _in_pieces(assigner.sums().buffer))
-        totals = ClusterTotals(assigner.sums(), self._blocks.runtime.comm, measure, self._stale)
-        self._kept = totals if keep else None
-        return totals
+        self._is_kept = keep
+        return self._totals(measure)
 
     def recall(self, centers: Array) -> ClusterTotals | None:
         """The assignment to these centers, if it was kept, or saved by an earlier attempt."""
-        blocks, kept, self._kept = self._blocks, self._kept, None
-        if kept and self.centers is not None and np.array_equal(self.centers, centers):
-            return kept
+        blocks, is_kept, self._is_kept = self._blocks, self._is_kept, False
+        if is_kept and self.centers is not None and np.array_equal(self.centers, centers):
+            return self.last_totals
         self.centers = None  # A later attempt would come here with no labels, so this one does.
         for measured in (True, False):
             name = ("assignment", centers, measured)
@@ -50,15 +49,19 @@ class Assignments:
             if results is not None:
                 self._begin(centers, None)
                 self._add(results)
-                sums = self._assigner.sums()
-                return ClusterTotals(sums, blocks.runtime.comm, measured, self._stale)
+                return self._totals(measured)
         return None
+
+    def _totals(self, measured: bool) -> ClusterTotals:
+        sums, comm = self._assigner.sums(), self._blocks.runtime.comm
+        self.last_totals = ClusterTotals(sums, comm, measured, self._stale)
+        return self.last_totals
 
     def _begin(self, centers: Array, grouping: CenterGrouping | None) -> None:
         if afresh := self.centers is None or len(self.centers) != len(centers):
             self._stale = np.ones(len(centers), bool)
         self._assigner.begin(centers, grouping.probing(centers) if grouping else None, afresh)
-        self.centers, self._kept = centers, None
+        self.centers = centers
 
     def _change(self) -> Callable[[], Totals]:
         """What gives the sums' change since now."""

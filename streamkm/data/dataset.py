@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.core.distance import padded
 from streamkm.core.errors import no_weight_error
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization, quantum_of
@@ -16,10 +17,13 @@ from streamkm.data.blocks import BlockReader
 from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.probing import CenterGrouping
 from streamkm.data.top_rows import VALUES_AT_ONCE, TopDistinctRows, merge_largest, own_largest
-from streamkm.engines.interface import Block, Engine, EngineFactory
+from streamkm.engines.interface import Block, ClusterSums, Engine, EngineFactory
+from streamkm.kernels.cpu.accumulate import take_means
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
+
+VALUES_A_THREAD = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,24 @@ class Dataset:
     def recall(self, centers: Array) -> ClusterTotals | None:
         """What `assign` would give, but for the gain, if that is known without a pass."""
         return self._assignments.recall(centers)
+
+    @property
+    def last_totals(self) -> ClusterTotals:
+        return self._assignments.last_totals
+
+    def means(
+        self, sums: ClusterSums, clusters: Array, centers: Array
+    ) -> tuple[Array, Array, Array]:
+        """These clusters' means and weights, and each center's squared distance from its mean."""
+        means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
+
+        def take(part: slice) -> None:
+            totals = sums.limbs[part], sums.counts[part], sums.fixed_point.units
+            take_means(*totals, wide := padded(centers[part]), masses[part], shifts[part])
+            means[part] = wide[:, : self.width]
+
+        self.in_parallel(take, len(centers), least=-(-VALUES_A_THREAD // self.width))
+        return means, masses, shifts
 
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""

@@ -24,6 +24,7 @@ class Model:
     path: Path | None = None
     group_centers: Array | None = None
     fill: Array | None = None  # (d,) what stands in for NaN, in the input's units.
+    masses: Array | None = None  # (k,) what the centers weigh in an update, if that is known.
 
     @property
     def typical_rows(self) -> Array:

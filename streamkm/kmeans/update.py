@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkm.core.arrays import Array, aligned
-from streamkm.core.distance import padded, squared_distances, to_unit_length
+from streamkm.core.distance import lengths, squared_distances, to_unit_length
 from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.dataset import Dataset
 from streamkm.data.top_rows import row_hashes
 from streamkm.engines.interface import ClusterSums
-from streamkm.kernels.cpu.accumulate import take_means
 
-VALUES_AT_ONCE, VALUES_A_THREAD = 1 << 18, 1 << 15
+VALUES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def update(data: Dataset, centers: Array, totals: ClusterTotals) -> CenterUpdate
     for first in range(0, len(stale), step):
         part = stale[first : first + step]
         old, sums = centers[part], totals.sums_of(part)
-        means, masses, shifts = _means(data, sums, old)
+        means, masses, shifts = data.means(sums, part, old)
         new = _relocated(data, sums, means, part, relocation) if relocation else means
         if data.config.spherical:
             new = to_unit_length(new)
@@ -58,17 +57,16 @@ def update(data: Dataset, centers: Array, totals: ClusterTotals) -> CenterUpdate
     return CenterUpdate(moved, math.fsum(gains), len(relocation.targets) if relocation else 0)
 
 
-def _means(data: Dataset, sums: ClusterSums, centers: Array) -> tuple[Array, Array, Array]:
-    """Each cluster's mean and weight, and the squared distance from its center to that mean."""
-    means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
+def masses_of(data: Dataset, centers: Array) -> Array:
+    """What each center weighs in the place of its rows, by the last assignment.
 
-    def take(part: slice) -> None:
-        totals = sums.limbs[part], sums.counts[part], sums.fixed_point.units
-        take_means(*totals, wide := padded(centers[part]), masses[part], shifts[part])
-        means[part] = wide[:, : data.width]
-
-    data.in_parallel(take, len(centers), least=-(-VALUES_A_THREAD // data.width))
-    return means, masses, shifts
+    On the sphere, unit rows pull on a center as their sum does, which is shorter than their number.
+    """
+    found, step = np.empty(len(centers)), VALUES_AT_ONCE // data.width + 1
+    for part in np.split(np.arange(len(centers)), range(step, len(centers), step)):
+        means, masses, _ = data.means(data.last_totals.sums_of(part), part, centers[part])
+        found[part] = masses * lengths(means) if data.config.spherical else masses
+    return found
 
 
 def _relocation(data: Dataset, totals: ClusterTotals) -> _Relocation | None:
@@ -97,6 +95,6 @@ def _relocated(
     targets, donors, rows, weights = relocation
     giving, taking = np.isin(donors, clusters), np.isin(targets, clusters)
     sums.add(clusters.searchsorted(donors[giving]), rows[giving], weights[giving], sign=-1)
-    moved, _, _ = _means(data, sums, means)
+    moved, _, _ = data.means(sums, clusters, means)
     moved[clusters.searchsorted(targets[taking])] = rows[taking]
     return moved

@@ -55,8 +55,8 @@ class CheckpointedFit:
                     timer.tick()
                 timer.end_stage()
 
-    def start_from(self, centers: Array) -> None:
-        self.latest = Checkpoint(LloydState(centers))
+    def start_from(self, centers: Array, group_centers: Array | None) -> None:
+        self.latest = Checkpoint(LloydState(centers), group_centers=group_centers)
 
     def iterate(self, data: Dataset, settings: Settings) -> LloydResult:
         """No name here holds on to earlier centers, which may take gigabytes."""

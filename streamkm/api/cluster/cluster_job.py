@@ -18,6 +18,7 @@ from streamkm.api.cluster.inputs import (
     is_named,
     load_dataset,
     open_inputs,
+    open_new_rows,
     with_means,
 )
 from streamkm.api.run import Run
@@ -35,7 +36,14 @@ from streamkm.jobs.model import Model
 from streamkm.jobs.probes import advise_probes, exact_share, model_arrays
 from streamkm.kmeans.init.initializers import working_bytes
 from streamkm.kmeans.state import LloydResult
-from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint, digest, is_same
+from streamkm.kmeans.update import masses_of
+from streamkm.output.job_fingerprint import (
+    JobFingerprint,
+    as_fingerprint,
+    digest,
+    is_same,
+    short_digest,
+)
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
 
@@ -70,17 +78,23 @@ def run_clustering(
     options: dict[str, Any],
     disposable: bool = False,
     local: bool = False,
+    previous: Model | None = None,
 ) -> Run:
+    """The rows update a `previous` model, if there is one."""
     clock = [time.perf_counter()]
     groups = sort_options(options, Settings, ReadOptions, Resources, DeviceOptions, OutputOptions)
     settings, read_options, resources, device_options, output_options = groups
     ks, path = _cluster_counts(k), None if output is None else Path(output)
     given = [data, settings.weights, None if is_named(settings.init) else settings.init]
+    given.append(previous and previous.path)
     with start_job(output, given, resources, output_options, comm, progress, disposable) as job:
         described = _describe(ks, settings)
         job.check_same("options", lambda: (described, read_options, local))
         make_engine = engine_for(device_options, job.runtime.comm)
-        inputs = open_inputs(job, data, read_options, ks, settings, local)
+        if previous:
+            inputs = open_new_rows(job, data, read_options, previous, settings, local)
+        else:
+            inputs = open_inputs(job, data, read_options, ks, settings, local)
         (count, width), owned = inputs.table.shape, inputs.table.owned
         own_share = (
             max(job.runtime.comm.allgather(len(inputs.table.rows_of(job.runtime.comm)))) / count
@@ -114,7 +128,9 @@ def run_clustering(
                 fitting.start(dataset, ks, settings)
         else:
             normalization = dataset.config.normalization
-            fitting.start_from(inputs.centers.normalized(normalization, settings.spherical))
+            centers = inputs.centers.normalized(normalization, settings.spherical)
+            fitting.start_from(centers, previous.group_centers if previous else None)
+            del centers
         inputs = replace(inputs, centers=None)
         clock.append(time.perf_counter())
         result = fitting.iterate(dataset, settings)
@@ -153,8 +169,12 @@ def _fingerprint(job: Job, described: dict[str, Any], inputs: ClusterInputs) -> 
         {} if inputs.centers is None else {"init": digest(inputs.centers.values)}
     )
     given["weights"] = inputs.weights and job.identity_of(inputs.weights)
+    if previous := inputs.previous:
+        given["run"] = previous.identity() | {"masses": short_digest(previous.masses)}
     return as_fingerprint(
-        job="cluster", **job.identify(inputs.table, inputs.weights), **described | given
+        job="update" if previous else "cluster",
+        **job.identify(inputs.table, inputs.weights),
+        **described | given,
     )
 
 
@@ -169,6 +189,9 @@ def _write(
     state, config = result.state, data.config
     groups = data.grouping.group_centers if data.grouping else None
     model = Model(state.centers, config.normalization, group_centers=groups, fill=inputs.fill)
+    masses = {}
+    if data.weighted or config.spherical or inputs.previous:  # Otherwise they are the sizes.
+        masses["masses"] = masses_of(data, state.centers) * (inputs.table.shape[0] / data.count)
     if data.count == inputs.table.shape[0]:
         writer, sizes, inertia = write_assignment(job, data), result.sizes, result.inertia
     else:
@@ -180,7 +203,7 @@ def _write(
     data.forget_assignment()
 
     used = np.count_nonzero(sizes)
-    if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0:
+    if inertia == 0 and used < len(sizes) and job.runtime.comm.rank == 0 and not inputs.previous:
         job.runtime.progress.warn(
             f"Only {used} rows are distinct{' and have weight' if inputs.weights else ''}, so "
             f"{len(sizes) - used} of the {len(sizes)} clusters are empty."
@@ -192,7 +215,8 @@ def _write(
         n_iter=state.iteration,
         converged=result.converged,
         probes=settings.probes,
+        updated=True if inputs.previous else None,
         exact_share=exact_share(job, inputs.table, model, settings.probes, config.make_engine),
     )
     arrays = model_arrays(job, model) | {"sizes": sizes, "history": np.array(state.history)}
-    writer.finish(arrays, attributes.to_json())
+    writer.finish(arrays | masses, attributes.to_json())

@@ -17,8 +17,11 @@ from streamkm.data.column_means import column_means
 from streamkm.data.dataset import Dataset, DatasetConfig
 from streamkm.data.loading import normalization_for, read_weights, statistics_of
 from streamkm.data.statistics import check_statistics
+from streamkm.data.updated_dataset import UpdatedDataset
 from streamkm.engines.interface import EngineFactory
+from streamkm.jobs.column_matching import check_columns, read_options_for
 from streamkm.jobs.job import Job
+from streamkm.jobs.model import Model
 from streamkm.jobs.store_conversion import StoreConverter
 from streamkm.kmeans.init.initializers import likely_sample
 from streamkm.kmeans.init.sampling import stratified_indices
@@ -37,6 +40,7 @@ class ClusterInputs:
     weights: Table | None
     centers: GivenCenters | None
     fill: Array | None = None
+    previous: Model | None = None  # That these rows update.
 
 
 def is_named(init: Any) -> bool:
@@ -55,11 +59,30 @@ def open_inputs(
             else f"{table.name} has only {counted(count, 'row')}"
         )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
+    weights = _open_weights(job, table, settings, local)
+    centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
+    return ClusterInputs(table, weights, centers)
+
+
+def open_new_rows(
+    job: Job, data: Any, read_options: ReadOptions, previous: Model, settings: Settings, local: bool
+) -> ClusterInputs:
+    """For an update."""
+    job.check_same("centers", previous.identity)
+    job.runtime.memory.take(previous.centers.nbytes)
+    table = job.open_rows(data, read_options_for(previous, read_options), local)
+    check_columns(previous, table, read_options)
+    centers = GivenCenters(previous.centers, previous.normalization)
+    weights = _open_weights(job, table, settings, local)
+    return ClusterInputs(table, weights, centers, previous.fill, previous)
+
+
+def _open_weights(job: Job, table: Table, settings: Settings, local: bool) -> Table | None:
     reading = WeightOptions(features=() if table.grid else None)
     weights = None if settings.weights is None else job.open(settings.weights, reading, local)
     if weights and weights.owned != table.owned:
         raise StreamkmError("With local=True, each rank needs one weight for each of its rows.")
-    if weights and local and count < table.shape[0] and job.target.output:
+    if weights and local and (settings.sample or np.inf) < table.shape[0] and job.target.output:
         raise StreamkmError(
             "With local=True and an output, --sample and --weights exclude each other."
         )
@@ -68,8 +91,7 @@ def open_inputs(
             f"The weights have the axes {weights.grid.describe()}, and the cells "
             f"{table.grid.describe()}."
         )
-    centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
-    return ClusterInputs(table, weights, centers)
+    return weights
 
 
 def convert_if_slow(job: Job, table: Table) -> Table:
@@ -90,6 +112,8 @@ def convert_if_slow(job: Job, table: Table) -> Table:
 def with_means(job: Job, inputs: ClusterInputs) -> ClusterInputs:
     """In the place of missing cells."""
     table = inputs.table
+    if inputs.fill is not None:
+        return replace(inputs, table=Filled(table, inputs.fill))
     blocks = BlockReader(table, table.rows_of(job.runtime.comm), job.runtime, 1, passes=job.passes)
     fill, missing = column_means(blocks)
     if missing:
@@ -130,19 +154,23 @@ def load_dataset(
         is_plain = sampled is None and weights is None
         return likely_sample(count, blocks.width, k, settings, owned) if is_plain else None
 
-    moments = settings.normalize == "standard"
+    previous = inputs.previous
+    moments = settings.normalize == "standard" and not previous
     statistics = statistics_of(blocks, count, row_number, moments, runtime, next_sample)
     check_statistics(statistics, table, settings.missing)
-    if count - statistics.incomplete < k:
+    if count - statistics.incomplete < (1 if previous else k):
         raise StreamkmError(
             f"k is {k}, and only {count - statistics.incomplete} rows are complete."
         )
-    normalization = normalization_for(settings, statistics)
+    normalization = previous.normalization if previous else normalization_for(settings, statistics)
     sizes = normalization.magnitudes(
         statistics.smallest, statistics.largest, table.dtype, blocks.width
     )
     config = DatasetConfig(k, normalization, settings.spherical, sizes, make_engine)
-    return Dataset(blocks, config, weights, statistics.incomplete)
+    dataset = blocks, config, weights, statistics.incomplete
+    if previous and previous.masses is not None:
+        return UpdatedDataset(previous.centers, previous.masses, *dataset)
+    return Dataset(*dataset)
 
 
 def _sample(

@@ -65,7 +65,7 @@ def column_profiles(run: Run, sample: SampledRows | None) -> ColumnProfiles | No
         run.attributes.column_names or width <= WIDEST_UNNAMED
     ):
         return None
-    are_means = not (run.normalization.unit_length or run.attributes.predicted)
+    are_means = run.attributes.job == "cluster" and not run.normalization.unit_length
     if not (sample or are_means):
         return None
     means = run.normalization.undo(run.centers) if are_means else np.zeros((k, width))

@@ -48,12 +48,18 @@ class RunAttributes(ContainerAttributes):
     probes: int | None = None  # That these labels were found with.
     exact_share: float | None = None  # Of the labels, on a sample, if there were probes.
     predicted: bool | None = None  # True if `predict` wrote the run.
+    updated: bool | None = None  # True if `update` did.
     threshold: float | None = None  # If `dedup` wrote the run.
     duplicates: int | None = None  # The rows that reach it.
     # What it takes to continue the run; see `Checkpoint`.
     fall: float | None = None
     summed: float | None = None
     started: bool | None = None
+
+    @property
+    def job(self) -> str:
+        """That found the labels."""
+        return "predict" if self.predicted else "update" if self.updated else "cluster"
 
     def to_json(self) -> dict[str, Any]:
         """Version 0.1.0 needs a `fall` beside `started`, even if it is null."""
