@@ -95,3 +95,36 @@ def test_shards_keep_their_ids_and_order_to_the_end(tmp_path, monkeypatch, ranks
     assert "<dt>Silhouette</dt><dd>0.9" in page
     left = {path.name for path in tmp_path.iterdir()}
     assert left == {"shards", "run.zarr", "again.h5", "labels.parquet", "report.html"}
+
+
+def test_the_curation_guide_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random, count = np.random.default_rng(0), 24_000
+    topics = random.normal(size=(100, 48))[(100 * random.random(count) ** 1.5).astype(int)]
+    vectors = (topics + random.normal(0, 0.7, topics.shape)).astype("float32")
+    vectors[19_000:20_000] = vectors[:1000] * 2 + random.normal(0, 0.01, (1000, 48))
+    columns = {
+        "id": np.arange(count),
+        "text": [f"the text of row {row}" for row in range(count)],
+        "timestamp": pa.array(np.arange(count) * 61, pa.timestamp("ms", "UTC")),
+        "embedding": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 48),
+    }
+    table = pa.table(columns)
+    for shard in range(6):
+        (folder := Path("shards" if shard < 5 else "new")).mkdir(exist_ok=True)
+        pq.write_table(table.slice(4000 * shard, 4000), folder / f"{shard}.parquet")
+
+    guide = (EXAMPLES.parent / "docs/guides/curation.md").read_text("utf-8")
+    for line in re.findall("^streamkm (.*)", guide, re.M):
+        commands.main(line.split(), standalone_mode=False)
+
+    subset = pq.read_table("subset.parquet")
+    ids = subset["id"].to_numpy()
+    assert subset.drop_columns(["cluster", "cluster_distance"]).equals(table.take(ids))
+    assert len(ids) == 5000
+    assert ids.max() < 19_000
+    assert np.bincount(subset["cluster"]).max() <= 52
+    assert np.flatnonzero(streamkm.load("marked.zarr").duplicate).tolist() == [
+        *range(19_000, 20_000)
+    ]
+    assert streamkm.load("week2.zarr").count == 4000

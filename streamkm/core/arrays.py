@@ -1,6 +1,7 @@
 """The array type, the number types that rows come in, and arrays laid out for speed."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,9 +35,11 @@ def round_up(count: int, multiple: int) -> int:
     return count + -count % multiple
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Zeros that start on a cache line, since a load that straddles two costs double."""
-    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+def aligned(
+    shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., Array] = np.zeros
+) -> Array:
+    """An array that starts on a cache line, since a load that straddles two costs double."""
+    raw = make(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 

@@ -73,9 +73,9 @@ class ClusterSort:
         """Odd buckets take the keys that equal a splitter. So ties, however many, need no sort."""
         keys = self._keys(table)
         below = np.searchsorted(splitters, keys)
-        buckets = (2 * below + (splitters.take(below, mode="clip") == keys)).astype(np.uint16)
+        buckets = 2 * below + (splitters.take(below, mode="clip") == keys)
         rows = np.append(0, np.bincount(buckets, minlength=2 * len(splitters) + 1).cumsum())
-        table = table.take(as_arrow(np.argsort(buckets, kind="stable")))
+        table = table.take(as_arrow(stable_order(buckets)))
         if in_memory:
             sizes = rows * -(-table.nbytes // len(table))
             return _Part(rows, sizes, lambda first, end: [table[rows[first] : rows[end]]])
@@ -105,7 +105,14 @@ class ClusterSort:
 
     def _sorted(self, parts: list["_Part"], first: int, end: int) -> pa.Table:
         table = _loaded(parts, first, end)
-        return table.take(as_arrow(np.argsort(self._keys(table), kind="stable")))
+        return table.take(as_arrow(stable_order(self._keys(table))))
+
+
+def stable_order(keys: Array) -> Array:
+    """NumPy has a radix sort, but only for 16 bits."""
+    if keys.dtype.kind in "iu" and len(keys) and np.ptp(keys) < 1 << 16:
+        keys = (keys - keys.min()).astype(np.uint16)
+    return np.argsort(keys, kind="stable")
 
 
 def regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -69,7 +69,7 @@ def test_a_small_run_gets_the_exact_silhouette(tmp_path):
     assert headline(page, "Silhouette") == round(exact.mean(), 3)
     for cluster, cells in clusters(page).items():
         assert cells[3] == f"{exact[run.labels == cluster].mean():.2f}"
-    assert set(charts(page)) == {"Projection", "Silhouette", "Cluster sizes"}
+    assert set(charts(page)) == {"Projection", "Silhouette"}
     assert not re.search(r'<script|<link|href=|src="(?!data:)|url\(', page)
 
 
@@ -82,6 +82,7 @@ def test_a_sampled_silhouette_is_close(tmp_path, k):
         silhouette_score(rows, run.labels), abs=0.015
     )
     assert sorted(clusters(page)) == list(range(k))
+    assert ("Cluster sizes" in charts(page)) == (k > 30)
 
 
 def test_typical_and_outlying_rows_are_found_among_many(tmp_path):
@@ -179,6 +180,7 @@ def test_embeddings_are_explained_by_their_text_and_neighbours(tmp_path):
     page = page_of(run, tmp_path, data=frame)
     assert f"&lt;i&gt;Story&lt;/i&gt; of row {run.distances.argmin()}<" in page
     assert "example.org" not in page
+    assert "Cluster sizes" not in charts(page)  # They are equal.
     assert traits(page)[run.labels[2]] == [
         ("Near", f"cluster {run.labels[at]}") for at in (1, 0, 3)
     ]
@@ -217,7 +219,7 @@ def test_without_its_rows_a_report_says_how_to_get_the_rest(saved, tmp_path):
     with pytest.warns(UserWarning, match=r"rows.csv is gone. .*`data`"):
         page = page_of(saved, tmp_path)
     assert "--input" in page
-    assert set(charts(page)) == {"Projection", "Cluster sizes"}
+    assert set(charts(page)) == {"Projection"}
     assert len(clusters(page)) == 3
 
 

@@ -3,8 +3,10 @@
 A row's place counts the rows by cluster, and within a cluster in the input's order.
 """
 
+import math
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise, starmap
+from operator import call
 from pathlib import Path
 from tempfile import gettempdir
 from typing import NamedTuple
@@ -15,22 +17,23 @@ import pyarrow as pa
 from streamkm.api.run import Run
 from streamkm.api.run_input import RunInput
 from streamkm.core.arrays import Array
-from streamkm.engines.cpu.earlier_rows import EarlierRows
-from streamkm.jobs.cluster_sort import Batch, ClusterSort
+from streamkm.engines.cpu.earlier_rows import EarlierRows, compare_all_pairs
+from streamkm.jobs.cluster_sort import ClusterSort
 from streamkm.runtime.thread_pool import ThreadPool
-from streamkm.storage.columns.arrow_values import as_arrow, column_of
+from streamkm.storage.columns.arrow_values import as_arrow, column_of, values_of
 
 SMALL_CLUSTER = 4096  # Rows. One thread takes all of such a cluster.
+WORTH_CODES = 6_000_000  # Rows² × columns. Fewer are compared before codes could be set up.
 LINEAR_COST = 2000  # Reading and sorting a row takes as long as comparing it with so many.
 LONGEST_CHUNK = 1 << 15
 
 
 class _Members(NamedTuple):
-    """Some consecutive rows of one cluster."""
+    """Some consecutive rows of one cluster, or all those of some tiny clusters."""
 
-    cluster: int
+    labels: Array
     numbers: Array
-    stored: Array
+    values: pa.ChunkedArray | None  # None if they are still in the input.
 
 
 class ClusterSearch:
@@ -49,7 +52,11 @@ class ClusterSearch:
         self.squared = scratch.zeros(len(self._places), np.float64)
         self._dtype, self._width = found.fitted_type, found.table.shape[1]
         self._chunk = min(self._runtime.memory.batch_bytes // (8 * self._width) + 1, LONGEST_CHUNK)
+        self._small = min(SMALL_CLUSTER, self._chunk)
+        self._tiny = min(math.isqrt(WORTH_CODES // (self._width + 40)), self._small)
         self._alone = ThreadPool(1)
+        # Of one array in memory, only the rows' numbers need sorting.
+        self._is_at_hand = found.table.resident and not any(found.table.segment_starts)
 
     def search(self) -> None:
         """Collective."""
@@ -64,10 +71,12 @@ class ClusterSearch:
             runtime.comm.allreduce(is_wanted)
             sorter = ClusterSort(runtime, job.target.folder or Path(gettempdir()), "label", None)
             count = int(self._run.sizes[own].sum())
-            size = self._width * self._dtype.itemsize * count // max(len(keys), 1)
+            row_bytes = 12 + self._width * self._dtype.itemsize * (not self._is_at_hand)
+            size = row_bytes * count // max(len(keys), 1)
             batches = sorter.sort(self._rows(is_wanted > 0, count), [keys], len(keys), size)
-            large = chain.from_iterable(runtime.pool.stream(self._search_small, batches))
-            self._search_large(large)
+            groups = chain.from_iterable(map(self._groups, runtime.pool.stream(call, batches)))
+            large = runtime.pool.stream(self._search_small, groups)
+            self._search_large(chain.from_iterable(large))
 
     def _label_sample(self, own: list[int]) -> Array:
         ends = self._run.sizes[own].cumsum()
@@ -77,64 +86,82 @@ class ClusterSearch:
     def _rows(self, is_wanted: Array, count: int) -> Iterator[pa.Table]:
         """Those of this rank's clusters, in the input's order. All ranks share the reading."""
         runtime, comm, table = self._runtime, self._runtime.comm, self._input.table
+        owner_of = self._edges.searchsorted(np.arange(len(is_wanted)), "right") - 1
+        owner_of[~is_wanted] = -1
 
         def read(rows: range) -> list[pa.Table]:
             labels = self._run.output.read("labels", rows.start, rows.stop)
-            owners = np.where(is_wanted[labels], self._edges.searchsorted(labels, "right") - 1, -1)
+            owners = owner_of.take(labels)
             runtime.progress.advance(len(rows))
-            if not (ranks := np.unique(owners[owners >= 0])).size:
+            if not (ranks := np.flatnonzero(np.bincount(owners + 1)[1:])).size:
                 return [None] * comm.size
-            stored = self._input.as_fitted(table.read(rows.start, rows.stop))
-            values = np.ascontiguousarray(stored, self._dtype)
-            kind, content = pa.binary(values[0].nbytes), [None, pa.py_buffer(values)]
-            columns = [as_arrow(labels), as_arrow(np.arange(rows.start, rows.stop))]
-            columns.append(pa.Array.from_buffers(kind, len(rows), content))
-            whole = pa.table(columns, ["label", "row", "values"])
+            columns = {"label": as_arrow(labels), "row": as_arrow(np.arange(rows.start, rows.stop))}
+            if not self._is_at_hand:
+                stored = self._input.as_fitted(table.read(rows.start, rows.stop))
+                values = np.ascontiguousarray(stored, self._dtype)
+                kind, content = pa.binary(values[0].nbytes), [None, pa.py_buffer(values)]
+                columns["values"] = pa.Array.from_buffers(kind, len(rows), content)
+            whole = pa.table(columns)
             masks = {rank: owners == rank for rank in ranks.tolist()}
             parts = {r: whole if m.all() else whole.filter(as_arrow(m)) for r, m in masks.items()}
             return [*map(parts.get, range(comm.size))]
 
         runtime.progress.begin("sorting by cluster", self._run.count // comm.size)
         length = runtime.memory.block_rows(self._width * self._dtype.itemsize, 1)
-        segments, step = (
-            [*table.segments(range(self._run.count), length)],
-            max(comm.allgather(runtime.pool.threads)),
-        )
+        segments = [*table.segments(range(self._run.count), length)]
+        step = max(comm.allgather(runtime.pool.threads))
         for first in range(0, len(segments), step * comm.size):
             own = runtime.pool.map(read, segments[first + step * comm.rank :][:step])
             outgoing = [[parts[rank] for parts in own] for rank in range(comm.size)]
             yield from filter(None, chain.from_iterable(comm.alltoall(outgoing)))
         runtime.progress.begin("comparing rows", count)
 
-    def _search_small(self, batch: Batch) -> list[_Members]:
+    def _groups(self, table: pa.Table) -> Iterator[list[_Members]]:
+        """A sorted table's rows, in groups that are each worth a thread."""
+        labels, numbers = column_of(table, "label", np.int32), column_of(table, "row", np.int64)
+        values = table["values"] if "values" in table.schema.names else None
+        starts = np.flatnonzero(np.diff(labels, prepend=-1))
+        clusters, counts = labels[starts], np.diff(starts, append=len(labels))
+        is_tiny = (counts == self._run.sizes[clusters]) & (counts <= self._tiny)
+        follows = (np.diff(self.starts[clusters]) == counts[:-1]) & ~np.diff(
+            starts // self._small
+        ).astype(bool)
+        cuts = [0, *starts[1:][~(is_tiny[1:] & is_tiny[:-1] & follows)].tolist(), len(labels)]
+        for _, group in groupby(
+            starmap(slice, pairwise(cuts)), lambda own: own.start // self._small
+        ):
+            yield [_Members(labels[own], numbers[own], values and values[own]) for own in group]
+
+    def _search_small(self, group: list[_Members]) -> list[_Members]:
         """Returns the rows of the other clusters."""
-        labels = column_of(table := batch(), "label", np.int32)
-        numbers, values = column_of(table, "row", np.int64), table["values"].chunks
-        values = values[0] if len(values) == 1 else pa.concat_arrays(values)
-        stored = np.frombuffer(
-            values.buffers()[1], self._dtype, (values.offset + len(values)) * self._width
-        )
-        stored, large = stored.reshape(-1, self._width)[values.offset :], []
-        for start, stop in pairwise([0, *np.flatnonzero(np.diff(labels)) + 1, len(labels)]):
-            members = _Members(int(labels[start]), numbers[start:stop], stored[start:stop])
-            if stop - start == self._run.sizes[members.cluster] <= min(SMALL_CLUSTER, self._chunk):
-                earlier = EarlierRows(members.stored, self._run.normalization, self._alone)
-                self._store(self._places_of(members.cluster), earlier.finish(members.numbers))
-            else:
+        large, normalization = [], self._run.normalization
+        for members in group:
+            labels, numbers, _ = members
+            size, start = self._run.sizes[labels[0]], int(self.starts[labels[0]])
+            if not size <= min(len(numbers), self._small):
                 large.append(members)
+                continue
+            stored = self._stored(members)
+            if size <= self._tiny:
+                found = compare_all_pairs(stored, normalization, numbers, labels)
+            else:
+                found = EarlierRows(stored, normalization, self._alone).finish(numbers)
+            self._store(slice(start, start + len(numbers)), found)
         return large
 
     def _search_large(self, parts: Iterator[_Members]) -> None:
         """A chunk at a time, on all threads. Earlier chunks are in a file if they have to be."""
         runtime, cluster, step = self._runtime, -1, self._chunk
         for part in parts:
-            if part.cluster != cluster:
-                cluster, place, held = part.cluster, int(self.starts[part.cluster]), 0
+            if part.labels[0] != cluster:
+                cluster = int(part.labels[0])
+                place, held = int(self.starts[cluster]), 0
                 size = int(self._run.sizes[cluster])
                 kept = runtime.scratch.zeros((size, self._width), self._dtype)
                 kept_numbers = runtime.scratch.zeros(size, np.int64)
             for start in range(0, len(part.numbers), step):
-                numbers, stored = (values[start : start + step] for values in part[1:])
+                own = slice(start, start + step)
+                numbers, stored = part.numbers[own], self._stored(part, own)
                 if self._pass.pending(places := slice(place, place + len(numbers))):
                     earlier = EarlierRows(stored, self._run.normalization, runtime.pool)
                     for at in range(0, held, step):
@@ -142,11 +169,18 @@ class ClusterSearch:
                         earlier.search(kept[chunk], kept_numbers[chunk])
                     self._store(places, earlier.finish(numbers))
                 new = np.flatnonzero(self.squared[places] > 0)
-                kept[held : held + len(new)], kept_numbers[held : held + len(new)] = (
-                    stored[new],
-                    numbers[new],
-                )
-                place, held = places.stop, held + len(new)
+                added = slice(held, held + len(new))
+                kept[added], kept_numbers[added] = stored[new], numbers[new]
+                place, held = places.stop, added.stop
+
+    def _stored(self, members: _Members, own: slice = slice(None)) -> Array:
+        if members.values is None:
+            ascending = np.sort(numbers := members.numbers[own])
+            rows = self._input.as_fitted(self._input.table.take(ascending))
+            return rows if (ascending == numbers).all() else rows[ascending.searchsorted(numbers)]
+        chunks = members.values[own].chunks
+        values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        return values_of(values, np.dtype((self._dtype, (self._width,))))
 
     def _store(self, places: slice, found: tuple[Array, Array]) -> None:
         for part in self._pass.pending(places):

@@ -19,6 +19,7 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import USUAL_THRESHOLD, DedupOptions, OutputOptions, Resources
+from streamkm.jobs.cluster_sort import stable_order
 from streamkm.jobs.job import AnyPath, Job, start_job
 from streamkm.jobs.memory_needs import require_for_labels
 from streamkm.output.job_fingerprint import as_fingerprint, digest
@@ -115,9 +116,10 @@ def _write_rows(
     def own_results(start: int) -> tuple[Array, Array, Array]:
         labels = run.output.read("labels", start, start + step)
         rows = np.flatnonzero((search.clusters.start <= labels) & (labels < search.clusters.stop))
-        labels = labels[rows := rows[np.argsort(labels[rows], kind="stable")]]
-        wanted = places[labels] + np.arange(len(rows)) - np.searchsorted(labels, labels)
-        np.add.at(places, labels, 1)
+        counts = np.bincount(labels[rows], minlength=len(places))
+        rows = rows[stable_order(labels[rows])]
+        wanted = np.repeat(places - counts.cumsum() + counts, counts) + np.arange(len(rows))
+        places[:] += counts
         return rows, search.nearest[wanted], search.squared[wanted]
 
     job.runtime.progress.begin("writing", run.count)

@@ -96,10 +96,12 @@ def plane(axes: Axes, projection: Projection, counts: Array) -> None:
     colours = [*map(colour, labels.tolist())]
     axes.scatter(points[:, 0], points[:, 1], areas, colours, alpha=0.7, lw=0, rasterized=True)
     if len(counts) <= NAMED_CLUSTERS:
-        axes.update_datalim(projection.centers[used])  # Predicted rows may lie far from these.
         font: dict[str, Any] = {"color": INK, "weight": "bold", "ha": "center", "va": "center"}
         halo = withStroke(linewidth=2.5, foreground="white")
-        for cluster, (x, y) in zip(used, projection.centers[used], strict=True):
+        for cluster in np.unique(
+            labels
+        ):  # Among its rows, where a center of unit length would not be.
+            x, y = np.median(points[labels == cluster], axis=0)
             axes.text(x, y, str(cluster), path_effects=[halo], **font)
     across, up = (printable(name)[:60] for name in projection.axes)
     axes.set(xlabel=across, ylabel=up)
@@ -122,7 +124,8 @@ def silhouette(axes: Axes, estimate: SilhouetteEstimate) -> None:
     if estimate.by_cluster is not None and len(estimate.by_cluster) <= NAMED_CLUSTERS:
         _bars(axes, np.nan_to_num(estimate.by_cluster))
         axes.axhline(estimate.mean, **mean)
-        axes.set(ylabel="Mean silhouette", ylim=(min(axes.get_ylim()[0], 0), 1.12))
+        lowest, highest = axes.get_ylim()
+        axes.set(ylabel="Mean silhouette", ylim=(min(lowest, 0), max(1.2 * highest, 0.1)))
     else:
         shares = estimate.weights / estimate.weights.sum()
         axes.hist(estimate.scores, 50, range=(-1, 1), weights=shares, color=ACCENT, rwidth=0.9)

@@ -17,7 +17,7 @@ from streamkm.storage.table import Table
 
 LONGEST_TEXT, LONGEST_CATEGORY = 240, 48  # Characters.
 MOST_LOOKED_AT, MOST_CATEGORIES, MOST_VALUES = 16, 4, 300
-COMMON = 0.15  # After the commonest value, another is named if it has this share of a cluster.
+COMMON = 0.15  # A second value is named if it has this share of a cluster, and no less than usual.
 
 
 class Category(NamedTuple):
@@ -38,7 +38,10 @@ class OtherColumns:
         codes = category.codes[self.sample.of(cluster)]
         shares = np.bincount(codes) / len(codes)
         first, *others = np.argsort(-shares, kind="stable")[:2].tolist()
-        shown = [first, *(code for code in others if shares[code] >= COMMON)]
+        shown = [
+            first,
+            *(code for code in others if shares[code] >= max(COMMON, category.overall[code])),
+        ]
         return [(category.values[code], shares[code], category.overall[code]) for code in shown]
 
 

@@ -33,16 +33,19 @@ def group_alike(centers: Array, members: Array, drift: Array, size: int) -> Arra
 
 def distinct_centers(centers: Array) -> Array:
     """The centers but for later copies of one, which never win, and would leave rows undecided."""
-    return np.flatnonzero(first_copies(centers) == np.arange(len(centers)))
+    signatures = np.einsum("ij,j", centers, signature_factors(centers.shape[1]))
+    return np.flatnonzero(first_copies(centers, signatures) == np.arange(len(centers)))
 
 
-def first_copies(rows: Array) -> Array:
+def signature_factors(width: int) -> Array:
+    """Rows that differ hardly ever have the same product with these."""
+    return np.sqrt(np.arange(2, width + 2))
+
+
+def first_copies(rows: Array, signatures: Array) -> Array:
     """For each row, the first that equals it. In rare cases it is the row itself instead."""
-    signatures, own = (
-        np.einsum("ij,j", rows, np.sqrt(np.arange(2, rows.shape[1] + 2))),
-        np.arange(len(rows)),
-    )
-    if len(set(signatures.tolist())) == len(rows):
+    own = np.arange(len(rows))
+    if np.diff(np.sort(signatures)).all():
         return own
     _, firsts, kinds = np.unique(signatures, return_index=True, return_inverse=True)
     copies = firsts[kinds] != own

@@ -46,11 +46,22 @@ def add_cosines(rows: RawRows, centers: Array, scores: Array) -> None:
 
 
 @kernel
-def normalize(rows: RawRows, values: Array, squares: Array) -> None:
-    """Fill `values` (rows, padded d), and their squared lengths."""
+def normalize(rows: RawRows, values: Array, factors: Array, signatures: Array) -> None:
+    """Fill `values` (rows, padded d), and their products with `factors`: NaN for a row of zeros."""
     for row in range(rows.length):
         read_row(rows, row, values[row])
-        squares[row] = dot(values[row], values, row, rows.width)
+        is_zero = dot(values[row], values, row, rows.width) == 0
+        signatures[row] = np.nan if is_zero else dot(factors, values, row, rows.width)
+
+
+@kernel
+def nearest_earlier(values: Array, firsts: Array, nearest: Array, squared: Array) -> None:
+    """Among the rows from `firsts[row]` on. `squared` starts as infinity, or NaN to be left out."""
+    for row in range(len(values)):
+        for other in range(firsts[row], row):
+            distance = squared_distance(values[row], values, other, values.shape[1])
+            if distance < squared[row] and not np.isnan(squared[other]):
+                nearest[row], squared[row] = other, distance
 
 
 @kernel
