@@ -77,6 +77,7 @@ class BlockReader:
         )
         runtime.memory.take(0 if self._in_memory else kept_rows * table.row_bytes)
         self._keep = bisect_right(self._segments, owned.start + kept_rows, key=attrgetter("stop"))
+        self.kept = self._local(self._keep - 1).stop if self._keep else 0
         self._kept: dict[int, Array] = {}
         self._backwards = False
         self._taken_early: tuple[Array, ScratchArray] | None = None

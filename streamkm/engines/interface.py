@@ -32,6 +32,7 @@ class RowSource(Protocol):
     dtype: np.dtype[Any]  # As stored.
     is_sample: bool
     slices: Sequence[slice]  # Of the blocks.
+    kept: int  # So many leading rows stay in memory between passes.
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
     runtime: Runtime
 

@@ -1,7 +1,8 @@
-"""The CUDA engine beside flash-kmeans: gpu.py [SHAPE...]
+"""The CUDA engine beside flash-kmeans: gpu.py [SHAPE... | defaults]
 
 Both run 20 iterations from the same start. "On the GPU" is 20 assignments once the rows are there.
 The other cases are whole calls; flash-kmeans gets pinned memory, and makes one assignment less.
+`defaults` compares whole default fits with e-means, which gets the rows in bfloat16.
 """
 
 import sys
@@ -11,7 +12,8 @@ from functools import partial
 import flash_kmeans
 import numpy as np
 import torch
-from timing import best_of, header, line, random_start
+from faiss.contrib.e_means import Emeans
+from timing import best_of, header, line, loss, random_start
 
 import streamkm
 from streamkm.runtime.progress import Progress
@@ -84,7 +86,28 @@ def compare(name: str) -> None:
     torch.cuda.empty_cache()
 
 
-if __name__ == "__main__":
+def e_means(rows: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+    on_gpu = rows.cuda().bfloat16()
+    model = Emeans(rows.shape[1], k, assignment_backend="triton")
+    centers, _ = model.train(on_gpu)
+    return centers.float().cpu().numpy(), model.assign(on_gpu)[1].cpu().numpy().ravel()
+
+
+def compare_defaults(name: str) -> None:
+    n, d, k, dtype = SHAPES[name]
+    rows = overlapping_groups(n, d, dtype)
+    our_time, run = best_of(partial(streamkm.cluster, rows.numpy(), k, device="cuda"), 2, 60)
+    their_time, (centers, labels) = best_of(partial(e_means, rows, k), 2, 60)
+    part = rows.numpy()[::16]
+    ratio = loss(part, centers, labels[::16]) / loss(part, run.centers, run.labels[::16])
+    line(f"{n:,} × {d}, k = {k}", f"{our_time:.2f}", f"{their_time:.2f}", f"{ratio - 1:+.1%}")
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["defaults"]:
+    header("Shape", "streamkm, s", "e-means, s", "Its loss")
+    for shape in ("float32", "narrow", "wide"):
+        compare_defaults(shape)
+elif __name__ == "__main__":
     header("Shape", "Rows", "streamkm, s", "flash-kmeans, s", "Ratio")
     for shape in sys.argv[1:] or SHAPES:
         compare(shape)
