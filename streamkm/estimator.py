@@ -63,6 +63,7 @@ class KMeans(
     _group_centers: Array | None = None
     _fill: Array | None = None
     _masses: Array | None = None
+    _prices: Array | None = None
 
     def __init__(
         self,
@@ -79,6 +80,9 @@ class KMeans(
         effort: str = Settings.effort,
         normalize: str = Settings.normalize,
         spherical: bool = Settings.spherical,
+        balanced: bool = Settings.balanced,
+        min_size: int | None = Settings.min_size,
+        max_size: int | None = Settings.max_size,
         sample: int | None = Settings.sample,
         missing: str = Settings.missing,
         probes: int | None = Settings.probes,
@@ -93,6 +97,7 @@ class KMeans(
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.effort, self.normalize, self.spherical = effort, normalize, spherical
+        self.balanced, self.min_size, self.max_size = balanced, min_size, max_size
         self.sample, self.missing, self.probes = sample, missing, probes
         self.memory, self.threads, self.scratch, self.device = memory, threads, scratch, device
         self.reading, self.comm = reading, comm
@@ -104,7 +109,8 @@ class KMeans(
         X = self._checked(X, reset=True)
         weights, factor = _split_weights(sample_weight)
         seed = self._agreed(_seed_from(self.random_state))
-        options = self._fit_options(X, weights, "effort", "normalize", "spherical", "sample")
+        own = "effort", "normalize", "spherical", "sample", "balanced", "min_size", "max_size"
+        options = self._fit_options(X, weights, *own)
         options["seed"] = seed
         names = [*getattr(self, "feature_names_in_", ())]
         rows = ArrayWithColumnNames(X, names) if names else X  # `init` may have names to match.
@@ -197,7 +203,7 @@ class KMeans(
         self.cluster_centers_: Array = run.normalization.undo(run.centers).astype(_float_type(X))
         self.labels_, self.inertia_, self.n_iter_ = run.labels, factor * run.inertia, run.n_iter
         self._group_centers, self.parents_ = run.group_centers, run.parents
-        self.exact_share_, self._fill = run.exact_share, run.fill
+        self.exact_share_, self._fill, self._prices = run.exact_share, run.fill, run.prices
         self._masses = None if run.masses is None else factor * run.masses
         self.n_features_in_ = run.centers.shape[1]
 
@@ -247,7 +253,8 @@ class KMeans(
         settings = {"normalize": self.normalize, "spherical": self.spherical}
         attributes = RunAttributes(column_names=names, settings=settings)
         model = Model(self._centers(), self._normalization, attributes)
-        return replace(model, group_centers=self._group_centers, fill=self._fill)
+        prices = self._prices if model.centers is self._exact_centers else None
+        return replace(model, group_centers=self._group_centers, fill=self._fill, prices=prices)
 
     def _label(self, X: Any, wanted: Literal["labels", "distances"]) -> Run:
         options = self._options(X, "probes", "device")

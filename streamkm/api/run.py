@@ -88,6 +88,11 @@ class Run:
         return self._read("group_centers") if self._has("group_centers") else None
 
     @cached_property
+    def prices(self) -> Array | None:
+        """(k,) with size limits: what `predict` adds to each center's squared distances."""
+        return self._read("prices") if self._has("prices") else None
+
+    @cached_property
     def fill(self) -> Array | None:
         """(d,) the columns' means, if they stand in for missing cells."""
         return self._read("fill") if self._has("fill") else None
@@ -150,9 +155,8 @@ class Run:
     @property
     def model(self) -> Model:
         origin = self.attributes, self.history, self.path
-        return Model(
-            self.centers, self.normalization, *origin, self.group_centers, self.fill, self.masses
-        )
+        optional = self.group_centers, self.fill, self.masses, self.prices
+        return Model(self.centers, self.normalization, *origin, *optional)
 
     def prefetched(self) -> Self:
         """Read now what is small, so that it outlives a file that is replaced or removed."""
@@ -160,7 +164,7 @@ class Run:
             ("labels", "distances", "similarity", "duplicate_of") if self.count <= FEW_ROWS else ()
         )
         small = "centers", "sizes", "history", "normalization", "parents", "group_centers", "fill"
-        for name in (*small, "masses", *per_row):
+        for name in (*small, "masses", "prices", *per_row):
             getattr(self, name)
         return self
 

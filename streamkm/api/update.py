@@ -44,6 +44,11 @@ def update_model(
     wanted, fitted = sort_options(options, IterationOptions, *others)[0], model.attributes.settings
     if model.attributes.predicted:
         raise StreamkmError("`predict` wrote this run. Update the one that found its centers.")
+    if model.prices is not None:
+        raise StreamkmError(
+            "An update does not read the old rows, so it cannot keep this fit's size limits. "
+            "Label the new rows with `predict`, or cluster all rows with the run as --init."
+        )
     if model.masses is None:
         raise StreamkmError(
             "This run has not recorded what its clusters weigh. "

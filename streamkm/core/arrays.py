@@ -46,3 +46,10 @@ def aligned(
 def split_by_interval(indices: Array, length: int) -> list[Array]:
     """Ascending indices in parts, one for each interval of `length` that holds any."""
     return np.split(indices, np.flatnonzero(np.diff(indices // length)) + 1) if len(indices) else []
+
+
+def stable_order(keys: Array) -> Array:
+    """NumPy has a radix sort, but only for 16 bits."""
+    if keys.dtype.kind in "iu" and len(keys) and np.ptp(keys) < 1 << 16:
+        keys = (keys - keys.min()).astype(np.uint16)
+    return np.argsort(keys, kind="stable")

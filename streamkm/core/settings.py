@@ -63,6 +63,9 @@ class Settings(IterationOptions):
     spherical: bool = option(
         False, "Cosine similarity: unit-length rows and centers.", bool, common=True
     )
+    balanced: bool = option(False, "Clusters of equal size, give or take a row.", bool, common=True)
+    min_size: int | None = option(None, "The least rows in a cluster.", int, least=0, metavar="N")
+    max_size: int | None = option(None, "The most rows in a cluster.", int, least=1, metavar="N")
     sample: int | None = option(None, "Fit on this many rows, then label all.", int, least=1)
     n_init: int = option(
         1, "Initializations to compare on a sample; the best is used.", int, least=1

@@ -1,6 +1,8 @@
 """Assignments of all ranks' rows, which resume where an earlier attempt was stopped."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from streamkm.data.blocks import BlockReader
 from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.probing import CenterGrouping
 from streamkm.engines.interface import Assigner
-from streamkm.runtime.passes import Totals
+from streamkm.runtime.passes import Pass, Totals
 from streamkm.runtime.scratch import ScratchArray
 
 SUMS_AT_ONCE = 1 << 19
@@ -27,15 +29,17 @@ class Assignments:
     def assign(
         self, centers: Array, grouping: CenterGrouping | None, measure: bool, keep: bool
     ) -> ClusterTotals:
-        assigner, name = self._assigner, ("assignment", centers, measure, self.centers)
+        name = ("assignment", centers, measure, self.centers)
         self._begin(centers, grouping)
-        change = self._change() if self._blocks.passes.may_save else tuple
-        with self._blocks.resumable(name, self._per_row(measure), change) as current:
-            assigner.assign(measure, current)
-        self._add(current.inherited())
-        current.save_result(lambda: _in_pieces(assigner.sums().buffer))
         self._is_kept = keep
-        return self._totals(measure)
+        return self._pass(name, measure, partial(self._assigner.assign, measure))
+
+    def adopt(self, centers: Array, labels: ScratchArray, cause: Array) -> ClusterTotals:
+        """An assignment with these labels, which depend only on the centers and on `cause`."""
+        name = ("assignment", cause, centers, self.centers)
+        self._begin(centers, None)
+        self._is_kept = False
+        return self._pass(name, True, partial(self._assigner.assign, True, given=labels))
 
     def recall(self, centers: Array) -> ClusterTotals | None:
         """The assignment to these centers, if it was kept, or saved by an earlier attempt."""
@@ -51,6 +55,16 @@ class Assignments:
                 self._add(results)
                 return self._totals(measured)
         return None
+
+    def _pass(
+        self, name: Sequence[Any], measure: bool, work: Callable[[Pass], None]
+    ) -> ClusterTotals:
+        change = self._change() if self._blocks.passes.may_save else tuple
+        with self._blocks.resumable(name, self._per_row(measure), change) as current:
+            work(current)
+        self._add(current.inherited())
+        current.save_result(lambda: _in_pieces(self._assigner.sums().buffer))
+        return self._totals(measure)
 
     def _totals(self, measured: bool) -> ClusterTotals:
         sums, comm = self._assigner.sums(), self._blocks.runtime.comm

@@ -1,5 +1,7 @@
 """The result of an assignment, over all ranks."""
 
+from functools import cached_property
+
 import numpy as np
 
 from streamkm.core.arrays import Array
@@ -35,7 +37,7 @@ class ClusterTotals:
         """The weighted sum of squared distances, if the assignment measured them."""
         return rounded_value(self._accumulators[0])
 
-    @property
+    @cached_property
     def gain(self) -> float:
         """How much lower the loss is than if each row had kept its label."""
         return rounded_value(self._accumulators[1])

@@ -65,6 +65,12 @@ class CodedSample:
             self._parts = [part._replace(active=rows.astype(np.int32)) for part, rows in pairs]
             self.share = share
 
+    def list_choices(self, wanted: bool) -> None:
+        """If so, a sweep only lists where each row could go."""
+        self._parts = [
+            SampleRows._make([*p[:-2], *_choices(wanted * len(p.rows))]) for p in self._parts
+        ]
+
     def parts(self) -> Iterator[SampleRows]:
         """Codes that are in a scratch file come into memory one part at a time."""
         for rows, part in zip(self._slices, self._parts, strict=True):
@@ -76,7 +82,7 @@ class CodedSample:
         words = self._words[slice(0, 0) if self._words.in_file else rows]
         sizes = [np.zeros(size, np.int32) for size in (0, batches + 1, tiles)]
         fields = [self.rows.first + rows.start, words, *(values[rows] for values in per_row)]
-        return SampleRows._make([*fields, *sizes, *lanes])
+        return SampleRows._make([*fields, *sizes, *lanes, *_choices(0)])
 
     def _encode(self, figures: Array, keys: Array, rng: CounterRng) -> list[float]:
         """Also gives the weighted sums of the rows' largest values, losses and squared scales."""
@@ -106,3 +112,7 @@ class CodedSample:
         add_all_exactly(accumulator := new_accumulator(), values)
         self.runtime.comm.allreduce(accumulator)
         return rounded_value(accumulator)
+
+
+def _choices(lanes: int) -> tuple[Array, Array]:
+    return np.zeros((lanes, 2), np.int32), np.zeros((lanes, 2), np.float32)

@@ -40,6 +40,10 @@ class DatasetConfig:
 class Dataset:
     """Rows are numbered across the ranks; this rank's start at `first`."""
 
+    # With size limits: those that the last assignment started from, and ended with.
+    start_prices: Array | None = None
+    prices: Array | None = None
+
     def __init__(
         self,
         blocks: BlockReader,

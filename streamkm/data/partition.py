@@ -1,7 +1,7 @@
 """A coded sample divided into clusters, and the sweeps that improve it on all threads and ranks."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -44,6 +44,8 @@ class Snapshot(NamedTuple):
 class Partition:
     """Every method is collective, and its result is the same for any ranks, threads and memory."""
 
+    choose_moves: Callable[[int], None] | None = None  # For a batch, from its listed choices.
+
     def __init__(self, sample: CodedSample, capacity: int, list_length: int, batches: int) -> None:
         self.sample, self.capacity, self._batches = sample, capacity, batches
         self._comm, self._pool, form = sample.runtime.comm, sample.runtime.pool, sample.form
@@ -59,6 +61,7 @@ class Partition:
             stats=np.zeros((3 * capacity, CENTER_STATS), np.float32),
             explained=np.zeros(capacity),
             gains=np.zeros(capacity),
+            prices=np.zeros(capacity, np.float32),
             dropped=np.zeros(capacity, bool),
             neighbours=np.full((2, capacity, list_length), capacity - 1, np.int32),
             voted=np.zeros(capacity, np.int32),
@@ -75,8 +78,12 @@ class Partition:
             )
             for _ in range(self._pool.threads)
         ]
-        self.gains, self.explained = clusters.gains, clusters.explained
-        self.neighbours = clusters.neighbours[0]
+        self.gains, self.explained, self.prices = (
+            clusters.gains,
+            clusters.explained,
+            clusters.prices,
+        )
+        self.neighbours, self.dropped = clusters.neighbours[0], clusters.dropped
         self.sizes, self._all = clusters.sizes, np.arange(capacity, dtype=np.int32)
         self._last = Sweep(0, batches, self.live(), self.live(), self._all, True)
         self._counters = aligned((COUNTERS,), np.int64)
@@ -141,12 +148,16 @@ class Partition:
             salt, self._batches, live, live[own.start : own.stop], self._all, updates_halves
         )
         work = sample.share * len(sample.labels) * (sample.form.pitch + 16) * (listed + 16)
-        if sample.is_whole:
+        if sample.is_whole and not self.choose_moves:
             self._run(sample.parts(), 0, end + 1, work)
         else:
             self._run(sample.parts(), 0, 0, work=0)
             for first in range(0, end - 1, 3):
-                self._run(sample.parts(), first + PROPOSE, first + MOVE, work)
+                if self.choose_moves:
+                    self._run(sample.parts(), first + PROPOSE, first + PROPOSE, work)
+                    self.choose_moves(first // 3)
+                start = MOVE if self.choose_moves else PROPOSE
+                self._run(sample.parts(), first + start, first + MOVE, work)
                 self._update_changed(first + UPDATE, work)
             self._comm.allreduce(self._clusters.votes[: live[-1] + 1])
             self._run([sample.no_rows], end, end + 1, work)
@@ -171,6 +182,7 @@ class Partition:
         renamed, twins = (np.arange(n * self.capacity, dtype=np.int32) for n in (2, 1))
         renamed[2 * parents + 1], twins[parents] = 2 * children, children
         self._rename(renamed)
+        self.prices[children] = self.prices[parents]
         for first in range(0, len(parents), step := SUMS_AT_ONCE // own_sums.shape[2] + 1):
             part = parents[first : first + step]
             own_sums[0, children[first : first + step]] = own_sums[1, part]

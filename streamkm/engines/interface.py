@@ -88,6 +88,11 @@ class Probing(NamedTuple):
 TopK: TypeAlias = Callable[[Block, Array | None], tuple[Array, Array]]
 
 
+def above_floor(prices: Array) -> Array:
+    """Bounds rule nothing out below zero, but a far outlier's price must not swamp the rest."""
+    return prices - np.sort(prices)[-(-len(prices) // 20) % len(prices)]
+
+
 class Engine(ABC):
     """Finds nearest centers. Distances are those of `core.distance`; ties go to the lower index.
 
@@ -99,12 +104,19 @@ class Engine(ABC):
         self.rows, self.normalization = rows, normalization
 
     @abstractmethod
-    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
-        """What finds the m nearest centers, for use in `rows.map`."""
+    def top_k(
+        self, centers: Array, m: int, probing: Probing | None = None, prices: Array | None = None
+    ) -> TopK:
+        """What finds the m nearest centers, for use in `rows.map`.
 
-    def labeller(self, centers: Array, probing: Probing | None) -> Callable[[Block], Array]:
+        With `prices` (k,), centers rank by their squared distance plus `above_floor(prices)`.
+        """
+
+    def labeller(
+        self, centers: Array, probing: Probing | None, prices: Array | None = None
+    ) -> Callable[[Block], Array]:
         """Like `top_k`, for the nearest center alone, and without its distance."""
-        nearest = self.top_k(centers, 1, probing)
+        nearest = self.top_k(centers, 1, probing, prices)
         return lambda block: nearest(block, None)[0][:, 0]
 
     @abstractmethod
@@ -160,8 +172,11 @@ class Assigner(ABC):
         self.sums().of_last_pass[:] = 0
 
     @abstractmethod
-    def assign(self, measure: bool, resumable: Pass) -> None:
-        """Label the pending rows. The caller may have set the other `labels`."""
+    def assign(self, measure: bool, resumable: Pass, given: ScratchArray | None = None) -> None:
+        """Label the pending rows, by the nearest centers unless labels are `given`.
+
+        The caller may have set the other `labels`.
+        """
 
     def add(self, start: int, values: Array) -> None:
         """To a part of the sums' buffer: what goes with labels that the caller has set."""

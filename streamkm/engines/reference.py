@@ -8,20 +8,31 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.distance import add_columns, lengths, squared_distances
 from streamkm.core.exact_sums import FixedPoint, accumulator_of
-from streamkm.engines.interface import Assigner, Block, ClusterSums, Engine, Probing, TopK
+from streamkm.engines.interface import (
+    Assigner,
+    Block,
+    ClusterSums,
+    Engine,
+    Probing,
+    TopK,
+    above_floor,
+)
 from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
 
 class ReferenceEngine(Engine):
-    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
+    def top_k(
+        self, centers: Array, m: int, probing: Probing | None = None, prices: Array | None = None
+    ) -> TopK:
         def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
             rows = self.normalization.apply(block.stored)
             table = _distance_table(rows, centers)
             if probing:
                 groups = np.argsort(_distance_table(rows, probing.group_centers), kind="stable")
                 table[np.argsort(groups)[:, probing.parents] >= probing.probes] = np.inf
-            labels = np.argsort(table, axis=1, kind="stable")[:, :m].astype(np.int32)
+            priced = table if prices is None else table + above_floor(prices)
+            labels = np.argsort(priced, axis=1, kind="stable")[:, :m].astype(np.int32)
             squared = np.take_along_axis(table, labels, axis=1)
             found = squared < (np.inf if limits is None else limits[:, None])
             return np.where(found, labels, -1), np.where(found, squared, np.nan)
@@ -62,17 +73,19 @@ class ReferenceAssigner(Assigner):
     def sums(self) -> ClusterSums:
         return self._sums
 
-    def assign(self, measure: bool, resumable: Pass) -> None:
+    def assign(self, measure: bool, resumable: Pass, given: ScratchArray | None = None) -> None:
         nearest, adding = self._engine.top_k(self.centers, 1, self.probing), threading.Lock()
 
         def assign_block(block: Block) -> None:
             before = self.labels[block.rows].copy()
-            labels, squared = (column[:, 0] for column in nearest(block, None))
+            labels = nearest(block, None)[0][:, 0] if given is None else given[block.rows]
+            rows = self._engine.normalization.apply(block.stored)
+            squared = np.where(labels < 0, np.nan, squared_distances(rows, self.centers[labels]))
             self.labels[block.rows], self.squared[block.rows] = labels, squared
 
             kept = labels >= 0
-            before, labels, squared = before[kept], labels[kept], squared[kept]
-            rows, old = self._engine.normalization.apply(block.stored[kept]), before >= 0
+            before, labels, squared, rows = before[kept], labels[kept], squared[kept], rows[kept]
+            old = before >= 0
             weights = np.ones(len(rows)) if self.weights is None else self.weights[block.rows][kept]
             gains = squared_distances(rows, self.centers[before]) - squared
             with adding:

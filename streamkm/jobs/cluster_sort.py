@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, stable_order
 from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import file_errors
 from streamkm.runtime.context import Runtime
@@ -106,13 +106,6 @@ class ClusterSort:
     def _sorted(self, parts: list["_Part"], first: int, end: int) -> pa.Table:
         table = _loaded(parts, first, end)
         return table.take(as_arrow(stable_order(self._keys(table))))
-
-
-def stable_order(keys: Array) -> Array:
-    """NumPy has a radix sort, but only for 16 bits."""
-    if keys.dtype.kind in "iu" and len(keys) and np.ptp(keys) < 1 << 16:
-        keys = (keys - keys.min()).astype(np.uint16)
-    return np.argsort(keys, kind="stable")
 
 
 def regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -108,11 +108,12 @@ class Labeller:
             writer.put("labels", start, labels)
             return start
 
+        prices = self._model.binding_prices
         if self._labels_only:
-            labeller = engine.labeller(centers, self._probing)
+            labeller = engine.labeller(centers, self._probing, prices)
             blocks.map(lambda block: put_labels(block, labeller(block)))
             return
-        nearest = engine.top_k(centers, top, self._probing)
+        nearest = engine.top_k(centers, top, self._probing, prices)
 
         def label(block: Block) -> None:
             labels, squared = nearest(block, None)

@@ -20,6 +20,7 @@ def require_for_labels(
     top: int = 1,
     init_bytes: int | None = None,
     probes: int | None = None,
+    is_limited: bool = False,
 ) -> None:
     """`init_bytes` is the working space of the initializer, if the job fits centers."""
     count, width = table.shape
@@ -35,6 +36,9 @@ def require_for_labels(
     held = memory_plan.for_centers(k, width, init_bytes is not None) | _lists(
         runtime, table, length
     )
+    if is_limited:  # The counts of margins, and the rows near a border.
+        held["size limits"] = 3 * KIB * k + 200 * min(memory_plan.most_border_rows(k), count)
+        block += KIB * k + length * 2 * memory_plan.PER_BLOCK_ROW
     runtime.memory.require(held, init_bytes or 0, table.read_bytes + block + kernels + chunks)
 
 

@@ -25,6 +25,7 @@ class Model:
     group_centers: Array | None = None
     fill: Array | None = None  # (d,) what stands in for NaN, in the input's units.
     masses: Array | None = None  # (k,) what the centers weigh in an update, if that is known.
+    prices: Array | None = None  # (k,) added to squared distances, if sizes were limited.
 
     @property
     def typical_rows(self) -> Array:
@@ -42,9 +43,13 @@ class Model:
     def arrays(self) -> dict[str, Array]:
         mean, scale = self.normalization.mean, self.normalization.scale
         standard = {} if mean is None or scale is None else {"mean": mean, "scale": scale}
-        groups = {} if self.group_centers is None else {"group_centers": self.group_centers}
-        fill = {} if self.fill is None else {"fill": self.fill}
-        return {"centers": self.centers, **standard, **groups, **fill}
+        optional = {"group_centers": self.group_centers, "fill": self.fill, "prices": self.prices}
+        kept = {name: values for name, values in optional.items() if values is not None}
+        return {"centers": self.centers, **standard, **kept}
+
+    @property
+    def binding_prices(self) -> Array | None:
+        return self.prices if self.prices is not None and self.prices.any() else None
 
     def identity(self) -> dict[str, Any]:
         scaling = {"kind": RunAttributes.kind, "unit_length": self.normalization.unit_length}

@@ -65,7 +65,7 @@ def exact_share(
     engine = make_engine(sample, model.normalization, model.typical_rows)
 
     def labels(probing: Probing | None) -> Array:
-        nearest = engine.top_k(model.centers, 1, probing)
+        nearest = engine.top_k(model.centers, 1, probing, model.binding_prices)
         return np.concatenate([[], *sample.map(lambda block: nearest(block, None)[0][:, 0])])
 
     exact = labels(None)

@@ -23,6 +23,7 @@ class InitialCenters:
     candidates: tuple[dict[str, Any], ...] = ()  # If several were compared: loss and silhouette.
     search: SearchState | None = None
     group_centers: Array | None = None  # For `--probes`, if they have been found already.
+    prices: Array | None = None  # For size limits.
 
 
 @dataclass(frozen=True)

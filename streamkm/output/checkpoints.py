@@ -17,6 +17,7 @@ from streamkm.storage.container.manifest import FORMAT_VERSION, check_version
 from streamkm.storage.files.atomic_writes import write_atomically
 
 SEARCH = "search_"  # Before the names of the initializer's arrays.
+OPTIONAL = ("group_centers", "start_prices")
 DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -29,10 +30,11 @@ class Checkpoint:
     candidates: tuple[dict[str, Any], ...] = ()
     search: SearchState | None = None
     group_centers: Array | None = None
+    start_prices: Array | None = None  # See `LimitedDataset`.
 
     @classmethod
     def of_start(cls, start: InitialCenters) -> "Checkpoint":
-        rest = start.complete, start.candidates, start.search, start.group_centers
+        rest = start.complete, start.candidates, start.search, start.group_centers, start.prices
         return cls(LloydState(start.centers), *rest)
 
     def as_start(self) -> InitialCenters:
@@ -45,8 +47,8 @@ class Checkpoint:
         """From the arrays and notes of a checkpoint, or of a finished run."""
         centers, history = np.require(read("centers"), requirements="W"), read("history").tolist()
         state = LloydState(centers, tuple(history), notes["fall"], notes["summed"])
-        groups = read("group_centers") if "group_centers" in names else None
-        return cls(state, notes["started"], tuple(notes["candidates"]), group_centers=groups)
+        optional = {name: read(name) for name in OPTIONAL if name in names}
+        return cls(state, notes["started"], tuple(notes["candidates"]), None, **optional)
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -57,6 +59,10 @@ class Checkpoint:
             "started": self.started,
             "candidates": self.candidates,
         }
+
+    @property
+    def optional_arrays(self) -> dict[str, Array]:
+        return {name: values for name in OPTIONAL if (values := getattr(self, name)) is not None}
 
     @property
     def advance(self) -> tuple[int, int]:
@@ -87,8 +93,7 @@ class Checkpoints:
         notes = {"format_version": FORMAT_VERSION, **checkpoint.notes}
         state, search = checkpoint.state, checkpoint.search
         arrays: dict[str, Any] = {"centers": state.centers, "history": np.array(state.history)}
-        if checkpoint.group_centers is not None:
-            arrays["group_centers"] = checkpoint.group_centers
+        arrays |= checkpoint.optional_arrays
         if search:
             notes["search"] = search.notes
             arrays |= {SEARCH + name: values for name, values in search.arrays.items()}

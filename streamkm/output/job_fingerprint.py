@@ -9,7 +9,9 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.options import flag
+from streamkm.core.settings import Settings
 
+LATER_SETTINGS = ("effort", "probes", "balanced", "min_size", "max_size")
 JobFingerprint: TypeAlias = dict[str, Any]
 
 
@@ -37,10 +39,8 @@ def is_same(old: JobFingerprint, new: JobFingerprint) -> bool:
 
 
 def _completed(old: JobFingerprint, new: JobFingerprint) -> JobFingerprint:
-    """Version 0.1.0 had no `effort` or `probes`, and did not record the "content" of the input."""
-    defaults = {
-        name: was for name, was in {"effort": "normal", "probes": None}.items() if name in new
-    }
+    """Version 0.1.0 had fewer settings, and did not record the "content" of the input."""
+    defaults = {name: getattr(Settings, name) for name in LATER_SETTINGS if name in new}
     return {"content": new["content"], **defaults, **old}
 
 

@@ -152,7 +152,7 @@ class SavedPasses(Passes):
         later: Counter[str] = Counter()
         for key in reversed([*self._begun]):
             later[kind := key.partition("-")[0]] += 1
-            if later[kind] > KEPT_OF_A_KIND and kind in ("assignment", "orthogonal"):
+            if later[kind] > KEPT_OF_A_KIND and kind in ("assignment", "candidates", "orthogonal"):
                 remove_pass(self._folder, key)
                 del self._begun[key]
 

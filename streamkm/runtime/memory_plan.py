@@ -118,6 +118,11 @@ def for_centers(k: int, width: int, with_sums: bool = True) -> dict[str, int]:
     return {name: k * (width + 8) * (PER_CENTER_VALUE + PER_SUM_VALUE * with_sums)}
 
 
+def most_border_rows(k: int) -> int:
+    """That each rank holds in order to meet size limits. It shapes the answer, so it is fixed."""
+    return (1 << 16) + 64 * k
+
+
 def _useful_bounds(k: int, width: int) -> int:
     """A bound pays if it can spare the products of about 512 values, and of 8 centers at least."""
     return min(-(-k // min(max(512 // width, 8), 64)), MOST_BOUNDS)

@@ -3,6 +3,7 @@
     disk.py prepare FOLDER    writes 8M × 128 float32 (4.1 GB) as .npy, Zarr, HDF5 and shards
     disk.py run FOLDER        clusters each, with k = 64, 5 iterations and labels
     disk.py run FOLDER default    how often a default run reads the store, and where it ends
+    disk.py run FOLDER balanced    how often a balanced one does
 
 Start the runs under a memory limit that counts the page cache, such as
 `systemd-run --scope -p MemoryMax=1G`.
@@ -90,6 +91,14 @@ def by_default(folder: Path) -> dict:
     return {"share": share, "digest": f"{run.inertia / end.inertia - 1:.4%} above convergence"}
 
 
+def balanced(folder: Path) -> dict:
+    import streamkm
+
+    run = streamkm.cluster(folder / "rows.zarr", K, folder / "run.h5", balanced=True, force=True)
+    share = psutil.Process().io_counters().read_bytes / (ROWS * WIDTH * 4)
+    return {"share": share, "digest": f"sizes {run.sizes.min()} to {run.sizes.max()}"}
+
+
 def compare(folder: Path, names: list[str]) -> None:
     header("Run", "Whole process, s", "Steady pass, s", "Share read from disk", "Result")
     for name in names:
@@ -108,5 +117,6 @@ if __name__ == "__main__":
     elif step == "run":
         compare(where, sys.argv[3:] or ["raw", *INPUTS, "faiss"])
     else:
-        peer = {"raw": raw_read, "faiss": with_faiss, "default": by_default}.get(step)
+        others = {"raw": raw_read, "faiss": with_faiss, "default": by_default, "balanced": balanced}
+        peer = others.get(step)
         print(json.dumps(peer(where) if peer else with_streamkm(where, step)))

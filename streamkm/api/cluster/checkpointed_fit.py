@@ -3,11 +3,15 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.settings import Settings
+from streamkm.core.size_limits import SizeLimits
 from streamkm.data.dataset import Dataset
+from streamkm.data.limits.limited_dataset import LimitedDataset
 from streamkm.jobs.job import Job
 from streamkm.kmeans.init.auto.groups import probe
 from streamkm.kmeans.init.initializers import initialize, stop_criteria
@@ -64,12 +68,16 @@ class CheckpointedFit:
         groups = probe(data, settings.probes, self.latest.state.centers, self.latest.group_centers)
         self.latest = replace(self.latest, group_centers=groups)
         criteria = stop_criteria(data, len(self.latest.state.centers), settings)
+        if isinstance(data, LimitedDataset):
+            k, prices = len(self.latest.state.centers), self.latest.start_prices
+            limits = SizeLimits.of(settings, data.count - data.incomplete, k)
+            data.limit(limits, np.zeros(k) if prices is None else prices)
         data.begin("iterating")
         with self._job.checkpointing(self._save) as timer:
             for step in iterate(data, self.latest.state, criteria):
                 if isinstance(step, LloydResult):
                     break
-                self._advance(replace(self.latest, state=step))
+                self._advance(replace(self.latest, state=step, start_prices=data.start_prices))
                 timer.tick()
                 remaining = _iterations_left(step, criteria)
                 self._job.runtime.progress.iterated(step.iteration, step.history[-1], remaining)

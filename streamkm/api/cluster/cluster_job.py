@@ -27,6 +27,7 @@ from streamkm.core.messages import with_flags
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import DeviceOptions, OutputOptions, PredictOptions, Resources, Settings
+from streamkm.core.size_limits import check_limits, has_limits
 from streamkm.data.dataset import Dataset
 from streamkm.engines.devices import engine_for
 from streamkm.jobs.job import AnyPath, Job, start_job
@@ -102,8 +103,9 @@ def run_clustering(
         init_bytes = working_bytes(
             min(count, settings.sample or count), width, ks, settings, own_share
         )
+        is_limited = has_limits(described)
         require_for_labels(
-            job.runtime, inputs.table, max(ks), init_bytes=init_bytes, probes=settings.probes
+            job.runtime, inputs.table, max(ks), 1, init_bytes, settings.probes, is_limited
         )
         fingerprint = cache(lambda: _fingerprint(job, described, inputs))
         earlier = job.begin(fingerprint)
@@ -118,6 +120,8 @@ def run_clustering(
         inputs = replace(inputs, table=convert_if_slow(job, inputs.table))
         inputs = with_means(job, inputs) if settings.missing == "mean" else inputs
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
+        if is_limited:
+            check_limits(settings, dataset.count - dataset.incomplete, ks)
         if advice := dominant_column(dataset, inputs.table.column_names):
             job.runtime.progress.say(job.runtime.progress.spell_options(advice))
             provenance["facts"]["advice"] = with_flags(advice)
@@ -189,9 +193,10 @@ def _write(
     state, config = result.state, data.config
     groups = data.grouping.group_centers if data.grouping else None
     model = Model(state.centers, config.normalization, group_centers=groups, fill=inputs.fill)
-    masses = {}
+    model = replace(model, prices=data.prices)
+    extras = {} if data.start_prices is None else {"start_prices": data.start_prices}
     if data.weighted or config.spherical or inputs.previous:  # Otherwise they are the sizes.
-        masses["masses"] = masses_of(data, state.centers) * (inputs.table.shape[0] / data.count)
+        extras["masses"] = masses_of(data, state.centers) * (inputs.table.shape[0] / data.count)
     if data.count == inputs.table.shape[0]:
         writer, sizes, inertia = write_assignment(job, data), result.sizes, result.inertia
     else:
@@ -219,4 +224,4 @@ def _write(
         exact_share=exact_share(job, inputs.table, model, settings.probes, config.make_engine),
     )
     arrays = model_arrays(job, model) | {"sizes": sizes, "history": np.array(state.history)}
-    writer.finish(arrays | masses, attributes.to_json())
+    writer.finish(arrays | extras, attributes.to_json())

@@ -12,9 +12,11 @@ from streamkm.core.messages import counted
 from streamkm.core.read_options import ReadOptions, WeightOptions
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import INITIALIZERS, PSC_INITIALIZER, Settings, StoreOptions
+from streamkm.core.size_limits import check_limits, has_limits
 from streamkm.data.blocks import BlockReader
 from streamkm.data.column_means import column_means
 from streamkm.data.dataset import Dataset, DatasetConfig
+from streamkm.data.limits.limited_dataset import LimitedDataset
 from streamkm.data.loading import normalization_for, read_weights, statistics_of
 from streamkm.data.statistics import check_statistics
 from streamkm.data.updated_dataset import UpdatedDataset
@@ -59,6 +61,10 @@ def open_inputs(
             else f"{table.name} has only {counted(count, 'row')}"
         )
         raise StreamkmError(f"k is {max(ks)}, and {rows}.")
+    if has_limits(vars(settings)):
+        # Rows may yet be skipped, and then fewer need room.
+        early = replace(settings, max_size=None) if settings.missing == "skip" else settings
+        check_limits(early, table.shape[0], ks)
     weights = _open_weights(job, table, settings, local)
     centers = None if is_named(settings.init) else open_centers(job, settings.init, table, ks)
     return ClusterInputs(table, weights, centers)
@@ -170,7 +176,7 @@ def load_dataset(
     dataset = blocks, config, weights, statistics.incomplete
     if previous and previous.masses is not None:
         return UpdatedDataset(previous.centers, previous.masses, *dataset)
-    return Dataset(*dataset)
+    return LimitedDataset(*dataset) if has_limits(vars(settings)) else Dataset(*dataset)
 
 
 def _sample(

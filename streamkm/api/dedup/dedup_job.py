@@ -14,12 +14,11 @@ from streamkm.api.dedup.cluster_search import ClusterSearch
 from streamkm.api.export.export_job import WITH_COLUMNS, export
 from streamkm.api.run import PER_ROW, Run, load
 from streamkm.api.run_input import RunInput, reading_input, sources_of
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, stable_order
 from streamkm.core.errors import StreamkmError
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import USUAL_THRESHOLD, DedupOptions, OutputOptions, Resources
-from streamkm.jobs.cluster_sort import stable_order
 from streamkm.jobs.job import AnyPath, Job, start_job
 from streamkm.jobs.memory_needs import require_for_labels
 from streamkm.output.job_fingerprint import as_fingerprint, digest

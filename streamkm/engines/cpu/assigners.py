@@ -41,9 +41,10 @@ class CpuAssigner(Assigner):
     def sums(self) -> ClusterSums:
         return self._sums.merged()
 
-    def assign(self, measure: bool, resumable: Pass) -> None:
+    def assign(self, measure: bool, resumable: Pass, given: ScratchArray | None = None) -> None:
         exact = as_exact(self.centers)
-        label, workspace = self._labeller(exact, resumable), self._screening.workspace
+        label = self._labeller(exact, resumable) if given is None else self._copier(given)
+        workspace = self._screening.workspace
 
         def assign_block(block: Block) -> None:
             labels, before = self.labels[block.rows], np.empty(len(block.stored) + 8, np.int32)
@@ -55,6 +56,13 @@ class CpuAssigner(Assigner):
             workspace.accumulate(block, weights, exact, before, labels, squared, self._sums)
 
         self.rows.map(assign_block, resumable=resumable)
+
+    def _copier(self, given: ScratchArray) -> Labeller:
+        def copy(block: Block, labels: Array, _: Array) -> bool:
+            labels[:] = given[block.rows]
+            return False
+
+        return copy
 
     @abstractmethod
     def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
@@ -80,6 +88,10 @@ class BoundedAssigner(CpuAssigner):
         self._bounded: Array | None = None  # The centers that the bounds or the leads hold for.
         self._was_direct = False
         self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
+
+    def _copier(self, given: ScratchArray) -> Labeller:
+        self._bounded = None
+        return super()._copier(given)
 
     def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
         # A pass that resumes leaves out some rows, whose bounds then hold for nothing.

@@ -19,13 +19,17 @@ class CpuEngine(Engine):
         super().__init__(rows, normalization, typical_rows)
         self._screening = Screening(rows, normalization, typical_rows)
 
-    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
-        return self._screening.top_k(centers, m, probing)
+    def top_k(
+        self, centers: Array, m: int, probing: Probing | None = None, prices: Array | None = None
+    ) -> TopK:
+        return self._screening.top_k(centers, m, probing, prices)
 
-    def labeller(self, centers: Array, probing: Probing | None) -> Callable[[Block], Array]:
-        if not probing and (direct := self._screening.direct(as_exact(centers))):
+    def labeller(
+        self, centers: Array, probing: Probing | None, prices: Array | None = None
+    ) -> Callable[[Block], Array]:
+        if not probing and prices is None and (direct := self._screening.direct(as_exact(centers))):
             return partial(self._screening.label_directly, direct)
-        return super().labeller(centers, probing)
+        return super().labeller(centers, probing, prices)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         self._screening.workspace.add_cosines(block, padded(centers), scores)

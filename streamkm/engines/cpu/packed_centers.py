@@ -7,6 +7,7 @@ from streamkm.core.byte_sizes import MIB
 from streamkm.kernels.cpu.bounds import CenterGroups
 from streamkm.kernels.cpu.quantize import (
     DEPTH,
+    NORM,
     PADDING_WORDS,
     PANEL,
     PARTIAL,
@@ -68,6 +69,15 @@ class GroupedCenters(PackedCenters):
         order[np.arange(len(exact)) + np.repeat(np.cumsum(gaps) - gaps, sizes)] = members
         super().__init__(quantizer, len(exact), order, len(order))
         self.place(exact)
+        self.prices = np.zeros(len(exact) + 1)  # The last is for an empty place.
+
+    def charge(self, prices: Array) -> None:
+        """Add them to the screen's bounds, less their share of its roundings."""
+        self.prices[:-1], quantizer = prices, self.quantizer
+        with np.errstate(over="ignore"):
+            scaled = np.minimum(self.prices[self.panels.center_at] * quantizer.unit**2, 1e30)
+        lowered = scaled - np.abs(scaled) * quantizer.slack
+        self.panels.stats[NORM] += np.where(scaled > -1e30, lowered, -1e38)
 
 
 def as_exact(centers: Array) -> Array:

@@ -11,7 +11,7 @@ from streamkm.engines.cpu.direct_centers import NO_LEADS, direct_centers
 from streamkm.engines.cpu.packed_centers import GroupedCenters, as_exact
 from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
 from streamkm.engines.cpu.workspace import Workspace
-from streamkm.engines.interface import Block, Probing, RowSource, TopK
+from streamkm.engines.interface import Block, Probing, RowSource, TopK, above_floor
 from streamkm.kernels.cpu.direct import DirectCenters
 
 
@@ -27,9 +27,11 @@ class Screening:
         if is_int8 != self.codes.quantizer.is_int8:
             self._use_codes(is_int8)
 
-    def top_k(self, centers: Array, m: int, probing: Probing | None) -> TopK:
+    def top_k(
+        self, centers: Array, m: int, probing: Probing | None, prices: Array | None = None
+    ) -> TopK:
         exact = as_exact(centers)
-        if m == 1 and not probing and (direct := self.direct(exact)):
+        if m == 1 and not probing and prices is None and (direct := self.direct(exact)):
             return partial(self._nearest, direct)
         if probing:
             self.choose_codes(centers, probing.probes / len(probing.group_centers))
@@ -39,6 +41,8 @@ class Screening:
             self.codes.allocate()
         workspace, quantizer = self.workspace, self.codes.quantizer
         packed = GroupedCenters(quantizer, exact, probing and probing.parents)
+        if prices is not None:
+            packed.charge(above_floor(prices))
         groups = probing and GroupedCenters(quantizer, as_exact(probing.group_centers))
 
         def ranked(block: Block, limits: Array | None) -> tuple[Array, Array]:

@@ -133,7 +133,12 @@ class Workspace(threading.local):
     ) -> None:
         listed = np.empty(max(tile, probed.size) + LIST_PADDING, np.int32)
         visits = Visits(
-            packed.starts, probed, listed, np.empty(2 * len(packed.starts), np.int64), reach
+            packed.starts,
+            probed,
+            listed,
+            np.empty(2 * len(packed.starts), np.int64),
+            reach,
+            packed.prices,
         )
         top_k(*screening, visits, labels, squared, tile, self._buffer, self._squared_bounds)
 

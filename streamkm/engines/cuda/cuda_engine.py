@@ -53,9 +53,11 @@ class CudaEngine(CpuEngine):
             return super().assigner(weights, fixed_point, probes)
         return CudaAssigner(self, weights, fixed_point)
 
-    def top_k(self, centers: Array, m: int, probing: Probing | None = None) -> TopK:
-        if m > 1 or probing:
-            return super().top_k(centers, m, probing)
+    def top_k(
+        self, centers: Array, m: int, probing: Probing | None = None, prices: Array | None = None
+    ) -> TopK:
+        if m > 1 or probing or prices is not None:
+            return super().top_k(centers, m, probing, prices)
         self.spare_room(len(centers), 0, self.rows.runtime.pool.threads)
         with self.gpu.stream():
             packed = DeviceCenters(self.gpu.upload(centers), self.gpu_quantizer)
@@ -142,7 +144,7 @@ class CudaAssigner(Assigner):
             self._pinned.copy_(self._totals, non_blocking=True)
         return self._host_sums
 
-    def assign(self, measure: bool, resumable: Pass) -> None:
+    def assign(self, measure: bool, resumable: Pass, given: ScratchArray | None = None) -> None:
         with self._gpu.stream():
             packed = DeviceCenters(self._gpu.upload(self.centers), self._engine.gpu_quantizer)
         # A pass that resumes has only parts of slabs, so it neither uses nor keeps anything.
@@ -157,13 +159,13 @@ class CudaAssigner(Assigner):
             with resumable.working(slab), self._gpu.stream():
                 if (before := self._kept_labels.get(slab.start)) is None:
                     before = self._gpu.upload(self.labels[slab])
-                codes = self._kept_codes.get(slab.start) or rows.encode(self._engine.gpu_quantizer)
-                labels = packed.nearest(rows, codes)
+                if given is None:
+                    labels = packed.nearest(rows, self._codes_of(slab, rows, keeps))
+                else:
+                    labels = self._gpu.upload(given[slab])
                 rows.move(packed.exact, before, labels, self._sums)
                 if keeps_labels:
                     self._kept_labels[slab.start] = before.copy_(labels)
-                if keeps and self._plan.keeps_codes:
-                    self._kept_codes[slab.start] = codes
                 if measure:
                     squared = rows.measure(packed.exact, labels, self._sums.accumulators[0])
                     self._gpu.download(squared, self.squared[slab])
@@ -172,6 +174,12 @@ class CudaAssigner(Assigner):
 
         list(self._streams.stream(work, self._slabs(resumable)))
         self._passes += 1
+
+    def _codes_of(self, slab: slice, rows: DeviceRows, keeps: bool) -> DeviceCodes:
+        codes = self._kept_codes.get(slab.start) or rows.encode(self._engine.gpu_quantizer)
+        if keeps and self._plan.keeps_codes:
+            self._kept_codes[slab.start] = codes
+        return codes
 
     def _slabs(self, resumable: Pass) -> Iterator[tuple[slice, DeviceRows]]:
         is_whole = not resumable.is_resumed

@@ -49,6 +49,15 @@ class Visits(NamedTuple):
     listed: Array  # int32: working space for a tile's rows, by round and group
     ends: Array  # (2 × (groups + 1),) working space for the ends of those lists
     reach: int  # Row i meets only the slots before `reach + i`.
+    prices: Array  # (k + 1,) that centers rank by, beside their distance; and last a zero
+
+
+class Heap(NamedTuple):
+    """One row's nearest centers so far."""
+
+    labels: Array
+    squared: Array
+    prices: Array
 
 
 @kernel
@@ -87,19 +96,15 @@ def top_k(
                     least = _screen(quantizer, own_codes, batch, panels, base, centers, lower_sq)
                     for at in range(min(BATCH, stop - i)):
                         row = first + listed[i + at]
-                        is_out = _is_beyond(lane(least, at), squared[row, 0], quantizer)
+                        heap = Heap(labels[row], squared[row], visits.prices)
+                        is_out = _is_beyond(lane(least, at), _entry(heap, 0)[0], quantizer)
                         if not (is_out or np.isnan(own_codes.stats[row - first, NORM])):
-                            own_lower_sq, found = (
-                                lower_sq[at * PANEL :],
-                                (labels[row], squared[row]),
-                            )
+                            own = lower_sq[at * PANEL :]
                             met = centers[: max(visits.reach + row - base, 0)]
-                            _try_in_order(
-                                rows, row, values, quantizer, panels, met, own_lower_sq, found
-                            )
+                            _try_in_order(rows, row, values, quantizer, panels, met, own, heap)
 
     for row in range(rows.length):
-        _sort_heap(labels[row], squared[row])
+        _sort_heap(Heap(labels[row], squared[row], visits.prices))
         for place in range(labels.shape[1]):
             squared[row, place] = np.nan if labels[row, place] < 0 else squared[row, place]
 
@@ -150,26 +155,29 @@ def _screen(
 @inline
 def _is_beyond(bound: int, limit: float, quantizer: Quantizer) -> bool:
     """Floats order like their bits, except that negative ones reverse; those rule nothing out."""
-    cutoff = float32(limit * quantizer.unit * quantizer.unit * (1 + quantizer.slack) + TINY)
+    cutoff = float32(
+        max(limit, 0.0) * quantizer.unit * quantizer.unit * (1 + quantizer.slack) + TINY
+    )
     return bound & -CENTERS_AT_ONCE > view(cutoff, int32)
 
 
 @inline
 def _try_in_order(
     rows: RawRows, row: int, values: Array, quantizer: Quantizer, panels: CenterPanels,
-    centers: Array, lower_sq: Array, found: tuple[Array, Array],
+    centers: Array, lower_sq: Array, heap: Heap,
 ) -> None:  # fmt: skip
-    labels, squared = found
     for turn in range(len(centers) + -len(centers) % PANEL):
-        place = _take_least(lower_sq, len(centers), squared[0], quantizer)
+        place = _take_least(lower_sq, len(centers), _entry(heap, 0)[0], quantizer)
         if place < 0:
             return
         if turn == 0:
             read_row(rows, row, values)
         if place < len(centers) and centers[place] >= 0:
             distance = squared_distance(values, panels.exact, centers[place], rows.width)
-            if _is_farther(squared[0], labels[0], distance, centers[place]):
-                _replace_farthest(labels, squared, len(labels), centers[place], distance)
+            if _is_farther(
+                _entry(heap, 0), (distance + heap.prices[centers[place]], centers[place])
+            ):
+                _replace_farthest(heap, len(heap.labels), centers[place], distance)
 
 
 @inline
@@ -187,21 +195,23 @@ def _take_least(lower_sq: Array, size: int, limit: float, quantizer: Quantizer) 
 
 
 @inline
-def _is_farther(distance: float, center: int, other_distance: float, other: int) -> bool:
-    """Ties go to the lower index. An empty place has −1, so a tie with its limit stays out."""
-    return distance > other_distance or (distance == other_distance and center > other)
+def _entry(heap: Heap, place: int) -> tuple[float, int]:
+    return heap.squared[place] + heap.prices[heap.labels[place]], heap.labels[place]
 
 
 @inline
-def _replace_farthest(
-    labels: Array, squared: Array, size: int, center: int, distance: float
-) -> None:
-    place = 0
+def _is_farther(one: tuple[float, int], other: tuple[float, int]) -> bool:
+    """Ties go to the lower index. An empty place has −1, so a tie with its limit stays out."""
+    return one[0] > other[0] or (one[0] == other[0] and one[1] > other[1])
+
+
+@inline
+def _replace_farthest(heap: Heap, size: int, center: int, distance: float) -> None:
+    place, labels, squared = 0, heap.labels, heap.squared
     while 2 * place + 1 < size:
         left, right = 2 * place + 1, min(2 * place + 2, size - 1)
-        take_right = _is_farther(squared[right], labels[right], squared[left], labels[left])
-        child = right if take_right else left
-        if not _is_farther(squared[child], labels[child], distance, center):
+        child = right if _is_farther(_entry(heap, right), _entry(heap, left)) else left
+        if not _is_farther(_entry(heap, child), (distance + heap.prices[center], center)):
             break
         labels[place], squared[place] = labels[child], squared[child]
         place = child
@@ -209,8 +219,9 @@ def _replace_farthest(
 
 
 @inline
-def _sort_heap(labels: Array, squared: Array) -> None:
+def _sort_heap(heap: Heap) -> None:
+    labels, squared = heap.labels, heap.squared
     for last in range(len(labels) - 1, 0, -1):
         center, distance = labels[last], squared[last]
         labels[last], squared[last] = labels[0], squared[0]
-        _replace_farthest(labels, squared, last, center, distance)
+        _replace_farthest(heap, last, center, distance)

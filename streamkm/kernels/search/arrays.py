@@ -45,6 +45,9 @@ class SampleRows(NamedTuple):
     slots: Array  # int32: the best other cluster's place in the list; −1 if none was used
     margins: Array  # float32: what going there would add to the loss
     errors: Array  # float32: the row's share of the loss of its half
+    # Empty unless sizes are limited: see `Candidates`.
+    choices: Array  # (lanes, 2) int32: the row's cluster, and the best other
+    costs: Array  # (lanes, 2) float32
 
 
 class Clusters(NamedTuple):
@@ -58,6 +61,7 @@ class Clusters(NamedTuple):
     stats: Array  # (3 × capacity, CENTER_STATS) float32
     explained: Array  # (capacity,): the loss is a constant less the sum of these
     gains: Array  # (capacity,): of splitting
+    prices: Array  # (capacity,) float32: added to each row's cost, to limit the sizes
     dropped: Array  # (capacity,) bool: its rows must leave
     neighbours: Array  # (2, capacity, list length) int32: the lists, and working space
     votes: Array  # (capacity, list length) int32

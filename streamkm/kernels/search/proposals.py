@@ -32,6 +32,7 @@ from streamkm.kernels.simd import (
     convert,
     gather,
     gather_runs,
+    lane,
     load,
     maximum,
     repeat,
@@ -83,7 +84,7 @@ def propose(
             second_half = load(buffers.squared, 2 * LANES, LANES)
         for i in range(max(-first, 0), count):
             factor = stats[ids[i], FACTOR] if ids[i] != cluster else float32(np.inf)
-            cost = load(buffers.squared, i * LANES, LANES) * factor
+            cost = load(buffers.squared, i * LANES, LANES) * factor + clusters.prices[ids[i]]
             best, best_slot = (
                 where(cost < best, cost, best),
                 where(cost < best, first + i, best_slot),
@@ -94,8 +95,9 @@ def propose(
     pull = weights * maximum(whole * -0.25 + 1, 0) if form.spherical else weights
     other = gather(others, best_slot)
     mass = gather(stats, other * CENTER_STATS + WEIGHT)
-    joining = _joining(best / gather(stats, other * CENTER_STATS + FACTOR), mass, pull)
-    joining = where(best < np.inf, joining, np.inf)
+    price = gather(clusters.prices, other)
+    joining = _joining((best - price) / gather(stats, other * CENTER_STATS + FACTOR), mass, pull)
+    joining = where(best < np.inf, joining + (price - clusters.prices[cluster]), np.inf)
     staying = _staying(whole, splat(stats[cluster, WEIGHT], LANES), pull)
     if not stats[cluster, FACTOR] < np.inf:
         staying = splat(float32(np.inf), LANES)
@@ -109,7 +111,14 @@ def propose(
         switching = where(a * b == 0, np.inf, _joining(across, where(in_first, b, a), pull))
         switched = where(in_first, old + 1, old - 1)
         new = where(switching < _staying(own, where(in_first, a, b), pull), switched, old)
-    store(sample.new, at, where(joining < staying, other * 2, new))
+    if len(sample.choices):  # Prices will decide.
+        store(sample.new, at, new)
+        for i in range(LANES):
+            sample.choices[at + i, 0], sample.choices[at + i, 1] = cluster, lane(other, i)
+            extra = lane(joining - staying - price, i) + clusters.prices[cluster]
+            sample.costs[at + i, 1] = extra if i < sample.tile_sizes[tile] else np.inf
+    else:
+        store(sample.new, at, where(joining < staying, other * 2, new))
     store(sample.slots, at, splat(int32(-1), LANES) if compares_all else best_slot)
     store(sample.margins, at, maximum(joining - whole, 0) * weights)
     store(sample.errors, at, own * weights)

@@ -80,6 +80,7 @@ def working_bytes(
         each = 16 * (width + 8) + 3 * width * (4 if width <= WIDEST_FLOAT else 1)
         clusters = schedule.capacity * (each + 12 * schedule.list_length + 200)
         needed = max(clusters - sum(for_centers(k, width).values()), 0) + int(100 * share * sampled)
+        needed += int(30 * share * sampled) * schedule.is_limited
         if settings.weights is not None or settings.missing == "skip":
             needed += 48 * sampled  # Every rank takes part in ordering the priorities.
     elif settings.init == "k-means++":

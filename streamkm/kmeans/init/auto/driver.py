@@ -1,6 +1,7 @@
 """Taking the search through its schedule: with candidates, checkpoints and progress."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
 from streamkm.core.settings import Settings
+from streamkm.core.size_limits import SizeLimits, has_limits
 from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather
 from streamkm.data.partition import Snapshot
 from streamkm.kernels.search.encoding import WIDEST_INT8
 from streamkm.kmeans.init.auto.far_rows import WITH_FAR_ROWS, with_far_rows
+from streamkm.kmeans.init.auto.limited_search import LimitedSearch
 from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, Schedule, Step, effort_for
 from streamkm.kmeans.init.auto.search import Search
 from streamkm.kmeans.init.model_selection import Candidates
@@ -23,7 +26,8 @@ METHOD = 2  # A checkpoint of a search by another method is of no use.
 
 
 def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) -> Schedule:
-    return Schedule(effort_for(settings, max(ks)), count, width, ks, settings.n_init)
+    effort = effort_for(settings, max(ks))
+    return Schedule(effort, count, width, ks, settings.n_init, has_limits(vars(settings)))
 
 
 class SearchDriver:
@@ -33,6 +37,7 @@ class SearchDriver:
 
     def __init__(self, data: Dataset, ks: Sequence[int], settings: Settings) -> None:
         self._data, self._rng = data, CounterRng.from_seed(settings.seed)
+        self._settings = settings
         self._schedule = schedule_for(data.count, data.width, ks, settings)
         self._wider: Sample | None = None  # The sample with far rows, once the search has those.
 
@@ -45,12 +50,13 @@ class SearchDriver:
         """
         data, sample = self._data, (yield from self.search(saved, resumable))
         partition, k, table = self._search.partition, self._steps[-1].k, self._candidates.table()
-        centers, slots = partition.centers(k), np.resize(partition.live(), k)
+        (centers, prices), slots = self._result(), np.resize(partition.live(), k)
         neighbours, is_int8 = partition.neighbours, partition.sample.form.is_int8
         scores, size = self._candidates.scores, self._rows.count
         del partition, self._search, self._rows, self._candidates  # Their memory is needed now.
         groups = probe(centers)
-        if not self._wider and size < data.count - data.incomplete and k > 1:
+        may_lack_rows = size < data.count - data.incomplete and k > 1 and not self._wider
+        if may_lack_rows and not self._settings.balanced:  # Far rows could not have their own.
             data.begin("looking for far rows")
             if wider := with_far_rows(data, sample, size, centers):
                 # Search again from the exact labels, with the far rows in the sample.
@@ -63,8 +69,9 @@ class SearchDriver:
                 self._search.restore(start, self._search.seeds, share=1)
                 self._candidates.scores = scores
                 yield from self._take_steps(resumable)
-                groups = probe(centers := self.centers())
-        yield InitialCenters(centers, candidates=table, group_centers=groups)
+                centers, prices = self._result()
+                groups = probe(centers)
+        yield InitialCenters(centers, candidates=table, group_centers=groups, prices=prices)
 
     def search(
         self, saved: SearchState | None, resumable: bool
@@ -92,6 +99,13 @@ class SearchDriver:
         """If the sample has too few distinct rows for k, some repeat."""
         return self._search.partition.centers(self._steps[-1].k)
 
+    def _result(self) -> tuple[Array, Array | None]:
+        """The centers, and their prices if size limits have needed any."""
+        search, centers = self._search, self.centers()
+        if isinstance(search, LimitedSearch) and search.partition.prices.any():
+            return search.settled(centers)
+        return centers, None
+
     def _take_steps(self, resumable: bool) -> Iterator[InitialCenters]:
         while self._done < len(self._steps):
             self._take(self._steps[self._done])
@@ -101,7 +115,16 @@ class SearchDriver:
 
     def _begin(self, is_int8: bool, chosen: int | None = None) -> None:
         rng = self._rng.child("far") if self._wider else self._rng
-        self._search = Search(self._rows, self._schedule, is_int8, rng)
+        given, count = (
+            (self._rows, self._schedule, is_int8, rng),
+            self._data.count - self._data.incomplete,
+        )
+        if self._schedule.is_limited:
+            self._search = LimitedSearch(
+                partial(SizeLimits.of, self._settings, count), count, *given
+            )
+        else:
+            self._search = Search(*given)
         self._candidates = Candidates(self._data, self._rows, max(self._schedule.ks), self._rng)
         self._best: dict[int, tuple[Snapshot, Array]] = {}  # For each k, with its seeds.
         self._done = 0
@@ -110,8 +133,8 @@ class SearchDriver:
     def _plan(self, chosen: int | None) -> None:
         self._chosen, self._steps, stage = chosen, self._schedule.steps(chosen), "searching"
         if self._wider and chosen:
-            swaps, stage = self._schedule.swaps(chosen, 1), "searching with far rows"
-            self._steps = [Step("seed", chosen, 1), *swaps, Step("finish", chosen, 1)]
+            self._steps = [Step("seed", chosen, 1), *self._schedule.last_steps(chosen, 1)]
+            stage = "searching with far rows"
         self._rows.begin(stage, sum(step.share for step in self._steps[self._done :]))
 
     def _take(self, step: Step) -> None:
@@ -152,6 +175,7 @@ class SearchDriver:
             lists = snapshot.neighbours[: 0 if runtime.comm.rank else None]
             arrays[f"labels_{k}"], arrays[f"seeds_{k}"] = gathered(snapshot.labels), seeds
             arrays[f"neighbours_{k}"] = runtime.scratch.copy_of(lists)[:]
+        arrays["prices"] = search.partition.prices.copy()
         notes: dict[str, Any] = {"method": METHOD, "step": self._done, "chosen": self._chosen}
         notes |= {"is_int8": search.sample.form.is_int8, "failures": search.failures}
         notes |= {"best": [*self._best], "scores": [*self._candidates.scores.values()]}
@@ -170,6 +194,7 @@ class SearchDriver:
         self._done, self._best = saved.notes["step"], {k: stored(k) for k in saved.notes["best"]}
         self._candidates.scores = {score["k"]: score for score in saved.notes["scores"]}
         self._search.failures = saved.notes["failures"]
+        self._search.partition.prices[:] = saved.arrays.get("prices", 0)
         self._plan(saved.notes["chosen"])
         if self._done:
             self._search.restore(*stored(0), share=self._steps[self._done - 1].share)

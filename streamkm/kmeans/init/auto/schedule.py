@@ -64,6 +64,7 @@ class Schedule:
     width: int
     ks: Sequence[int]
     n_init: int
+    is_limited: bool = False
 
     @property
     def sample_size(self) -> int:
@@ -113,9 +114,16 @@ class Schedule:
             steps.append(Step("choose", 0, share := 1))
         else:
             chosen = self.ks[0]
-        return [*steps, *self.swaps(chosen, share), Step("finish", chosen, 1)] if chosen else steps
+        return [*steps, *self.last_steps(chosen, share)] if chosen else steps
 
-    def swaps(self, k: int, share: float) -> list[Step]:
+    def last_steps(self, k: int, share: float) -> list[Step]:
+        steps = self._swaps(k, share)
+        if self.is_limited and k > 1:
+            steps += [Step("even_out", k, 1)] * 4
+            steps += [Step("reprice", k, 1, number) for number in range(2 * self.effort.swaps)]
+        return [*steps, Step("finish", k, 1)]
+
+    def _swaps(self, k: int, share: float) -> list[Step]:
         """Most rounds work on a part of the sample, and the last on all of it."""
         least = self.effort.swaps - 1 if len(self.ks) == 1 else 0  # A sweep's winner has had some.
         early = self._early_swaps(k, share, 1, least)

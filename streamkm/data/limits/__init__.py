@@ -1,0 +1,1 @@
+"""Labels that keep each cluster's size within limits."""

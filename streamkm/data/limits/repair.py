@@ -1,0 +1,60 @@
+"""Meeting the limits at the least cost, by a min-cost flow among the rows near a border."""
+
+import numpy as np
+
+from streamkm.core.arrays import Array, stable_order
+from streamkm.core.size_limits import SizeLimits
+from streamkm.data.limits.candidate_lists import CandidateLists
+from streamkm.data.limits.margins import Margins
+from streamkm.kernels.limits.borders import Candidates
+from streamkm.kernels.limits.flow import Network, Paths, push_rows
+from streamkm.runtime.memory_plan import most_border_rows
+
+SPARE, LEAST_TAKEN = 2, 4  # A border gives so many rows for each that must cross, and these more.
+MOST_VISITS = 1 << 27  # Of the rows' candidates. Very many equal rows could take far more.
+
+
+def repair(
+    lists: CandidateLists, margins: Margins, limits: SizeLimits, takes_all: bool
+) -> tuple[Array, Array]:
+    """Changes the labels. Returns the prices, and the sizes, which may still miss the limits."""
+    k, sizes = len(margins.sizes), margins.sizes
+    errors = np.abs(sizes - limits.quotas(sizes, margins.prices))
+    if not errors.any():
+        return margins.prices, sizes
+    for reach in (1, 8):
+        wanted = reach * (SPARE * (errors + errors.sum() // k) + LEAST_TAKEN)
+        shortage = 3 * wanted.sum() // most_border_rows(k)
+        wanted = -(-wanted // (shortage + 1))
+        numbers, rows = lists.everything() if takes_all else lists.near_borders(margins, wanted)
+        labels, prices, is_met = least_cost_flow(rows, margins, limits)
+        if is_met or takes_all or shortage:
+            break
+    lists.relabel(numbers, labels)
+    sizes = sizes + np.bincount(labels, minlength=k) - np.bincount(rows.labels, minlength=k)
+    # The flow's prices suit only the rows that it has seen.
+    return prices if takes_all and is_met else margins.prices, sizes
+
+
+def least_cost_flow(
+    rows: Candidates, margins: Margins, limits: SizeLimits, step: int = 1
+) -> tuple[Array, Array, bool]:
+    """The rows' new labels, the prices, and whether they suffice. A row stands for `step` rows."""
+    quotas, prices = limits.quotas(margins.sizes, margins.prices), np.append(margins.prices, 0)
+    # Rounding the running sums keeps the total. The sink has the rest.
+    excess = np.diff((np.cumsum([0, *(margins.sizes - quotas)]) + step // 2) // step, append=0)
+    room = np.stack([limits.upper - quotas, quotas - limits.lower]) // step
+    nodes, flat = len(prices), rows.centers.ravel()
+    starts = np.bincount(flat + 1, minlength=nodes).cumsum()
+    slots = (rows.centers == rows.labels[:, None]).argmax(axis=1).astype(np.int32)
+    network = Network(*rows[:2], slots, stable_order(flat), starts, prices, excess, room)
+    lengths, links = np.empty((2, nodes + 1)), np.empty((3, nodes), int)
+    paths = Paths._make([*lengths, *links, np.empty(2 * nodes + 2, int)])
+    # A node gets one path a search. The sink may need many, and gets them in one of the directions.
+    for _ in range(MOST_VISITS // (len(flat) + nodes) + 50):
+        if not (excess.any() and push_rows(network, 1, paths) + push_rows(network, -1, paths)):
+            break
+    # Rounding may have given a price to a cluster that is not at its limit.
+    lowest, highest = np.where(room[::-1] > 0, 0, [[-np.inf], [np.inf]])
+    labels = rows.centers[np.arange(len(slots)), slots]
+    return labels, prices[:-1].clip(lowest, highest), not excess.any()

@@ -1,0 +1,1 @@
+"""Kernels for limits on the clusters' sizes."""
