@@ -31,9 +31,9 @@ def repair(
         if is_met or takes_all or shortage:
             break
     lists.relabel(numbers, labels)
-    sizes = sizes + np.bincount(labels, minlength=k) - np.bincount(rows.labels, minlength=k)
+    after, before = (np.bincount(one[one >= 0], minlength=k) for one in (labels, rows.labels))
     # The flow's prices suit only the rows that it has seen.
-    return prices if takes_all and is_met else margins.prices, sizes
+    return prices if takes_all and is_met else margins.prices, sizes + after - before
 
 
 def least_cost_flow(

@@ -27,7 +27,8 @@ class LimitedSearch(Search):
 
     def take(self, step: Step, number: int) -> None:
         self._k = step.k
-        super().take(step, number)
+        # Limits that are met must leave the random choices as they are without limits.
+        super().take(step, number - step.number * (step.action == "finish"))
         if self.partition.choose_moves:  # A step that follows may be the first after a resume.
             self.partition.choose_moves = None
             self.sample.list_choices(False)

@@ -54,7 +54,7 @@ class Step(NamedTuple):
     action: str  # The name of a method of `Search`.
     k: int
     share: float  # Of the sample, that takes part.
-    number: int = 0  # Of a round of swaps, or of one of several initializations.
+    number: int = 0  # Of a round, or of an initialization. For `finish`: of steps for limits.
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,11 @@ class Schedule:
         return [*steps, *self.last_steps(chosen, share)] if chosen else steps
 
     def last_steps(self, k: int, share: float) -> list[Step]:
-        steps = self._swaps(k, share)
+        steps = []
         if self.is_limited and k > 1:
             steps += [Step("even_out", k, 1)] * 4
             steps += [Step("reprice", k, 1, number) for number in range(2 * self.effort.swaps)]
-        return [*steps, Step("finish", k, 1)]
+        return [*self._swaps(k, share), *steps, Step("finish", k, 1, len(steps))]
 
     def _swaps(self, k: int, share: float) -> list[Step]:
         """Most rounds work on a part of the sample, and the last on all of it."""
