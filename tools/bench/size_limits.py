@@ -32,14 +32,17 @@ def balanced() -> None:
 
 
 def met() -> None:
-    """The limits are the plain answer's own least and greatest size."""
-    header("Workload", "Time ÷ plain", "Loss ÷ plain")
+    """The limits are the plain answer's own least and greatest size, and then 5% wider."""
+    header("Workload", "Slack", "Time ÷ plain", "Loss ÷ plain")
     for name in WORKLOADS:
         rows, k = load(name)
         seconds, plain = best_of(partial(streamkm.cluster, rows, k), 5)
-        limits = {"min_size": plain.sizes.min(), "max_size": plain.sizes.max()}
-        limited, run = best_of(partial(streamkm.cluster, rows, k, **limits), 5)
-        line(name, f"{limited / seconds:.2f}", f"{run.inertia / plain.inertia:.6f}")
+        for slack in (0, 0.05):
+            least, most = plain.sizes.min() * (1 - slack), plain.sizes.max() * (1 + slack)
+            limits = {"min_size": int(least), "max_size": int(most)}
+            limited, run = best_of(partial(streamkm.cluster, rows, k, **limits), 5)
+            ratios = f"{limited / seconds:.2f}", f"{run.inertia / plain.inertia:.6f}"
+            line(name, f"{slack:.0%}", *ratios)
 
 
 def small() -> None:

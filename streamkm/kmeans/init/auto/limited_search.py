@@ -1,5 +1,6 @@
 """The search's last steps where sizes are limited: they move centers to where the rows are many."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,19 +47,24 @@ class LimitedSearch(Search):
             self._summarize()
 
     def reprice(self, step: Step) -> None:
-        """Split and drop by what that does to the loss and to the prices' total."""
+        """Split and drop by what that does to the loss and the prices' total, or go back."""
         if not self._is_needed():
             return
         partition = self.partition
         if not partition.prices.any():
             self._priced_sweeps(SWEEPS, SCANS)
+        before, prices, value = partition.snapshot(), partition.prices.copy(), self._dual_value()
         worth = self._worth()
         gains = np.where(partition.gains > 0, partition.gains + worth - worth.min(), 0)
         wanted = max(step.k // (8 + 4 * step.number), 1) + step.k - len(partition.live())
-        self._split(gains, min(wanted, self._spare()))
+        self._split(gains * self._step_rng.uniform(len(gains)), min(wanted, self._spare()))
         costs = self._priced_sweeps(SWEEPS, SCANS)
         self._drop(costs + self._worth(), len(partition.live()) - step.k)
         self._priced_sweeps(SWEEPS, SCANS)
+        if step.number and self._dual_value() > value:  # The first prices are too rough to judge.
+            partition.restore(before)
+            partition.prices[:] = prices
+            self._priced_sweeps(1, SCANS)
 
     def finish(self, step: Step) -> None:
         if self.partition.prices.any():
@@ -105,6 +111,12 @@ class LimitedSearch(Search):
         sizes = self.partition.sizes[self.partition.live()]
         misplaced = np.abs(sizes - sizes.clip(*self._limits())).cumsum()[-1]
         return bool(self.partition.prices.any() or misplaced > SLIGHT * sizes.sum())
+
+    def _dual_value(self) -> float:
+        """The loss plus the price of the rows that are out of place, less a constant."""
+        partition, (lower, upper) = self.partition, self._limits()
+        excess = partition.sizes - np.where(partition.prices > 0, upper, lower)
+        return math.fsum((partition.prices * excess - partition.explained)[partition.live()])
 
     def _worth(self) -> Array:
         return self.partition.prices * self.partition.sizes
