@@ -48,7 +48,7 @@ class KMeans(
     base.ClusterMixin,
     base.BaseEstimator,
 ):
-    """k-means with the parameters and attributes of `sklearn.cluster.KMeans`, for dense data.
+    """k-means with the parameters and attributes of `sklearn.cluster.KMeans`.
 
     `X` may also be a path, a list of paths, an h5py dataset or a Zarr array, which is then read
     in blocks. `effort` to `device` are the options of `streamkm.cluster`, and `reading` is a
@@ -168,6 +168,7 @@ class KMeans(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -233,7 +234,9 @@ class KMeans(
         """An array of numbers passes as it is. Its values are checked as they stream by."""
         if not _is_streamed(X):
             X = as_array(X) if isinstance(X, np.ma.MaskedArray) else X
-            return validation.validate_data(self, X, reset=reset, ensure_all_finite=False)
+            return validation.validate_data(
+                self, X, reset=reset, accept_sparse=("csr", "csc", "coo"), ensure_all_finite=False
+            )
         if reset:
             self.__dict__.pop("feature_names_in_", None)
         return X

@@ -7,10 +7,11 @@ from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import OutputOptions, Resources, StoreOptions
 from streamkm.jobs.job import AnyPath, start_job
-from streamkm.jobs.store_conversion import StoreConverter
+from streamkm.jobs.sparse_conversion import converter_for
 from streamkm.output.job_fingerprint import as_fingerprint
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import StoreAttributes
+from streamkm.storage.container.store_table import shape_of
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,15 @@ def convert(
     with start_job(store, [inputs], resources, output_options, comm, progress) as job:
         job.check_same("options", lambda: (store_options, read_options, local))
         table = job.open(inputs, read_options, local)
-        converter = StoreConverter(table, store_options)
+        converter = converter_for(table, store_options)
         converter.require_memory(job.runtime)
         fingerprint = as_fingerprint(job="convert", **job.identify(table), **asdict(store_options))
         done = job.begin(lambda: fingerprint)
         if done:
             job.runtime.progress.say(f"{store} is already complete.")
         else:
-            writer = job.target.writer(converter.arrays, converter.inspect)
-            converter.fill(
-                job, writer, job.provenance(inputs, read_options, table, lambda: fingerprint)
-            )
+            provenance = job.provenance(inputs, read_options, table, lambda: fingerprint)
+            converter.write(job, job.target.writer, provenance)
             done = job.target.commit()
     found = StoreAttributes.parse(done.attributes)
-    return Store(store, done.shape("rows"), found.missing_cells, found.facts)
+    return Store(store, shape_of(done), found.missing_cells, found.facts)

@@ -21,6 +21,7 @@ from streamkm.runtime.progress import Progress
 from streamkm.storage.container.journal import chunks_saved
 from streamkm.storage.container.reader import Container, is_container, open_container
 from streamkm.storage.container.schema import StoreAttributes
+from streamkm.storage.container.store_table import SPARSE_ARRAYS, shape_of
 from streamkm.storage.files.paths import PARTIAL_SUFFIX, is_staging_folder
 from streamkm.storage.open_input import open_input
 from streamkm.storage.table import Table
@@ -75,29 +76,29 @@ def _describe_table(table: Table) -> Description:
     return {
         "kind": "input",
         "name": table.name,
-        **_describe_rows(table.shape, table.dtype),
+        **_describe_rows(
+            table.shape, table.dtype, table.row_bytes * table.shape[0], table.is_sparse
+        ),
         "has_ids": bool(table.id_width),
         "column_names": list(table.column_names or ()),
         **table.facts,
     }
 
 
-def _describe_rows(shape: tuple[int, ...], dtype: np.dtype) -> Description:
+def _describe_rows(shape: tuple[int, ...], dtype: np.dtype, size: int, sparse: bool) -> Description:
     count, width = map(int, shape)
-    return {
-        "rows": count,
-        "columns": width,
-        "type": dtype.name,
-        "bytes": count * width * dtype.itemsize,
-    }
+    found = {"rows": count, "columns": width, "type": dtype.name, "bytes": int(size)}
+    return found | ({"sparse": True} if sparse else {})
 
 
 def _describe_store(store: Container) -> Description:
-    rows, found = store.array("rows"), StoreAttributes.parse(store.attributes)
+    found = StoreAttributes.parse(store.attributes)
+    arrays = [*map(store.array, SPARSE_ARRAYS if found.columns else ["rows"])]
+    size = sum(array.shape[0] * array.row_bytes for array in arrays)
     return {
         "kind": "store",
         "name": str(store.path),
-        **_describe_rows(rows.shape, rows.dtype),
+        **_describe_rows(shape_of(store), arrays[0].dtype, size, bool(found.columns)),
         "has_ids": "ids" in store.names,
         "column_names": found.column_names or [],
         "missing_cells": found.missing_cells,

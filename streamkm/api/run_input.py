@@ -13,6 +13,9 @@ from streamkm.core.arrays import Array, as_rows
 from streamkm.core.distance import padded
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
+from streamkm.core.sparse_rows import Rows
+from streamkm.engines.sparse.indexed_centers import IndexedCenters
+from streamkm.engines.sparse.sparse_engine import normalized
 from streamkm.jobs.column_matching import to_match
 from streamkm.jobs.job import Job
 from streamkm.kernels.cpu.raw_rows import raw_rows
@@ -21,7 +24,7 @@ from streamkm.output.job_fingerprint import as_fingerprint
 from streamkm.storage.container.reader import is_container, open_container
 from streamkm.storage.container.schema import StoreAttributes
 from streamkm.storage.table import Table
-from streamkm.storage.table_views import filled
+from streamkm.storage.table_views import as_dense, filled
 
 T = TypeVar("T")
 
@@ -43,13 +46,15 @@ class RunInput:
         for path in source.data if source.is_recorded else ():
             if not (path.is_file() or path.is_dir()):  # Or a pipe.
                 raise StreamkmError(f"The input {path} is gone. Give its rows with --input.")
-        self.table = table = job.open(source.data, source.options)
+        table = job.open(source.data, source.options)
+        self.table = table = table if run.attributes.sparse else as_dense(table)
         if table.shape != (shape := (run.count, run.centers.shape[1])):
             raise StreamkmError(
                 f"There are {table.shape[0]:,} × {table.shape[1]:,} values in {table.name}, "
                 f"and the run is of {shape[0]:,} × {shape[1]:,}."
             )
-        self._centers = padded(run.centers)
+        self._centers = None if table.is_sparse else padded(run.centers)
+        self._indexed = IndexedCenters(run.centers, job.runtime.pool) if table.is_sparse else None
         fitted = (run.attributes.recipe or {}).get("input", {})
         self._stored_type = np.dtype(fitted["type"] if "checksums" in fitted else table.dtype)
 
@@ -60,17 +65,21 @@ class RunInput:
             return self._run.fill.dtype
         return self._stored_type if self._stored_type.kind == "f" else self.table.dtype
 
-    def as_fitted(self, rows: Array) -> Array:
+    def as_fitted(self, rows: Rows) -> Rows:
         """A store may have rounded the values, and the run filled their gaps."""
         if self._stored_type.kind == "f":
             with np.errstate(over="ignore"):
                 rows = rows.astype(self._stored_type, copy=False)
-        return as_rows(filled(rows, self._run.fill))
+        return rows if self.table.is_sparse else as_rows(filled(rows, self._run.fill))
 
-    def check(self, rows: Array, numbers: Array, labels: Array, distances: Array) -> None:
+    def check(self, rows: Rows, numbers: Array, labels: Array, distances: Array) -> None:
         """Unlike a file's name or time, distances survive copying and conversion."""
         rows, squared = self.as_fitted(rows), np.empty(len(rows))
-        measure(raw_rows(rows, self._run.normalization), self._centers, labels.copy(), squared)
+        if self._indexed:
+            rows = normalized(rows, self._run.normalization)
+            squared = self._indexed.measure(rows, np.arange(len(rows)), labels.copy())
+        else:
+            measure(raw_rows(rows, self._run.normalization), self._centers, labels.copy(), squared)
         if len(wrong := np.flatnonzero(~np.isclose(np.sqrt(squared), distances, 1e-9, 0, True))):
             raise StreamkmError(
                 f"Row {numbers[wrong[0]]} of {self.table.name}, counting from 0, is not the row "

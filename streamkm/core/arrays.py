@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 ROW_TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8")))
-MAX_COLUMNS = 1_000_000
+MAX_COLUMNS, MAX_SPARSE_COLUMNS = 1_000_000, 100_000_000
 MAX_ROWS = 2**39  # As many as an exact accumulator can add up.
 CACHE_LINE = 64
 

@@ -39,3 +39,21 @@ def to_unit_length(rows: Array) -> Array:
     """A zero row stays zero."""
     length = lengths(rows)
     return rows * (1.0 / np.where(length > 0, length, 1.0))[..., None]
+
+
+def sparse_squared_distances(rows: Array, centers: Array) -> Array:
+    """For rows that were given as sparse: a center's ‖c‖² stands in for the columns that they lack.
+
+    Sums run from left to right. Those of c² keep their rounding errors, so no digits cancel.
+    """
+    is_held, squares = rows != 0, np.square(centers)
+    near = np.cumsum(np.square(rows - centers) * is_held, axis=-1)[..., -1]
+    (whole, whole_error), (held, held_error) = map(_compensated, (squares, squares * is_held))
+    return near + np.maximum((whole - held) + (whole_error - held_error), 0)
+
+
+def _compensated(terms: Array) -> tuple[Array, Array]:
+    after = np.cumsum(terms, axis=-1)
+    before = np.concatenate([np.zeros_like(after[..., :1]), after[..., :-1]], axis=-1)
+    errors = (before - (after - (after - before))) + (terms - (after - before))
+    return after[..., -1], np.cumsum(errors, axis=-1)[..., -1]

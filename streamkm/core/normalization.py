@@ -8,6 +8,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.distance import padded, to_unit_length
+from streamkm.core.sparse_rows import Rows, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +30,18 @@ class Normalization:
         same_columns = np.array_equal(self.padded_columns, other.padded_columns)
         return same_columns and self.unit_length == other.unit_length
 
+    @property
+    def keeps_zeros(self) -> bool:
+        return self.mean is None or not self.mean.any()
+
     def of_columns(self, columns: list[int] | slice) -> "Normalization":
         if self.mean is None or self.scale is None:
             return self
         return Normalization(self.unit_length, self.mean[columns], self.scale[columns])
 
-    def apply(self, stored: Array) -> Array:
-        rows = stored.astype(np.float64)
+    def apply(self, stored: Rows) -> Array:
+        """The result is dense."""
+        rows = dense(stored).astype(np.float64)
         with np.errstate(invalid="ignore"):  # Incomplete rows stay incomplete.
             if self.padded_columns.size:
                 means, factors = self.padded_columns[:, : rows.shape[-1]]

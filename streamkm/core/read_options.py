@@ -75,6 +75,12 @@ class ReadOptions(OptionGroup):
             raise StreamkmError("--exclude leaves no column.")
         return picked
 
+    def narrowed_to(self, width: int, names: Sequence[str] | None) -> list[int] | None:
+        """Like `picked_among`, but None for all columns, of which there may be many millions."""
+        if self.choice_among(width, names) is None and not self.excluded_among(width, names):
+            return None
+        return None if (picked := self.picked_among(width, names)) == [*range(width)] else picked
+
     def refuse_features(self, name: str) -> None:
         if self.features is not None and listed_items(self.features):
             raise StreamkmError(

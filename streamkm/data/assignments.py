@@ -14,8 +14,6 @@ from streamkm.engines.interface import Assigner
 from streamkm.runtime.passes import Pass, Totals
 from streamkm.runtime.scratch import ScratchArray
 
-SUMS_AT_ONCE = 1 << 19
-
 
 class Assignments:
     """An assigner keeps its sums by moving rows, so a pass saves its labels and their change."""
@@ -59,11 +57,11 @@ class Assignments:
     def _pass(
         self, name: Sequence[Any], measure: bool, work: Callable[[Pass], None]
     ) -> ClusterTotals:
-        change = self._change() if self._blocks.passes.may_save else tuple
+        change = self._assigner.change() if self._blocks.passes.may_save else tuple
         with self._blocks.resumable(name, self._per_row(measure), change) as current:
             work(current)
         self._add(current.inherited())
-        current.save_result(lambda: _in_pieces(self._assigner.sums().buffer))
+        current.save_result(self._assigner.totals)
         return self._totals(measure)
 
     def _totals(self, measured: bool) -> ClusterTotals:
@@ -77,24 +75,9 @@ class Assignments:
         self._assigner.begin(centers, grouping.probing(centers) if grouping else None, afresh)
         self.centers = centers
 
-    def _change(self) -> Callable[[], Totals]:
-        """What gives the sums' change since now."""
-        before = self._blocks.runtime.scratch.copy_of(self._assigner.sums().buffer)
-
-        def change() -> Totals:
-            pairs = zip(_in_pieces(self._assigner.sums().buffer), _in_pieces(before), strict=True)
-            return (now - then for now, then in pairs)
-
-        return change
-
     def _add(self, records: Iterable[Totals]) -> None:
-        for pieces in records:
-            for number, piece in enumerate(pieces):
-                self._assigner.add(number * SUMS_AT_ONCE, piece)
+        for totals in records:
+            self._assigner.add_totals(totals)
 
     def _per_row(self, measured: bool) -> list[ScratchArray]:
         return [self.labels, self.squared][: 1 + measured]
-
-
-def _in_pieces(values: Array | ScratchArray) -> Totals:
-    return (values[start : start + SUMS_AT_ONCE] for start in range(0, len(values), SUMS_AT_ONCE))

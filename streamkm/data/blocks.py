@@ -1,5 +1,6 @@
 """One rank's rows as a stream of blocks, of which it keeps as many as the budget allows."""
 
+import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +12,8 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.normalization import Normalization
+from streamkm.core.sparse_rows import Rows, SparseRows, joined
+from streamkm.data.picked_rows import PickedRows
 from streamkm.data.read_ahead import reading_ahead
 from streamkm.engines.interface import Block
 from streamkm.runtime.context import Runtime
@@ -30,7 +33,7 @@ TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18
 def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:
     """Rows a block: enough to hide Python's overhead, few enough to fit and to share evenly."""
     threads = runtime.pool.threads
-    worthwhile = LEAST_PRODUCTS // ((k + 32) * (table.shape[1] + 16))
+    worthwhile = LEAST_PRODUCTS // ((k + 32) * ((int(table.row_entries) or table.shape[1]) + 16))
     even = -(-count // (4 * threads)) if threads > 1 else count
     return min(runtime.memory.block_rows(table.row_bytes, top), max(even, worthwhile, 256))
 
@@ -54,7 +57,7 @@ class BlockReader:
         """As many leading segments as fit in `keep_bytes` stay in memory between passes."""
         self.table, self.owned, self.runtime = table, owned, runtime
         self.count, self.width, self.dtype = len(owned), table.shape[1], table.dtype
-        self.revisited, self.is_sample = revisited, is_sample
+        self.revisited, self.is_sample, self.is_sparse = revisited, is_sample, table.is_sparse
         self.passes = passes or Passes()
 
         length = block_length(table, runtime, self.count, k, top)
@@ -69,27 +72,30 @@ class BlockReader:
 
         # An array of another type or order is copied as it is read, so keeping it costs memory.
         ends = (owned.start, min(owned.start + 2, owned.stop))
-        self._in_memory = table.resident and np.may_share_memory(
-            table.read(*ends), table.read(*ends)
+        self._in_memory = (
+            table.resident
+            and not table.is_sparse
+            and np.may_share_memory(table.read(*ends), table.read(*ends))
         )
         kept_rows = (
             self.count if self._in_memory else min(keep_bytes // table.row_bytes, self.count)
         )
-        runtime.memory.take(0 if self._in_memory else kept_rows * table.row_bytes)
+        runtime.memory.take(size := 0 if self._in_memory else kept_rows * table.row_bytes)
+        weakref.finalize(self, runtime.memory.take, -size)
         self._keep = bisect_right(self._segments, owned.start + kept_rows, key=attrgetter("stop"))
         self.kept = self._local(self._keep - 1).stop if self._keep else 0
-        self._kept: dict[int, Array] = {}
+        self._kept: dict[int, Rows] = {}
+        self._room = kept_rows * (table.row_bytes + 16)  # Sparse rows may be longer than usual.
         self._backwards = False
         self._taken_early: tuple[Array, ScratchArray] | None = None
 
     @classmethod
     def over(
-        cls, stored: ScratchArray, runtime: Runtime, k: int, passes: Passes | None = None
+        cls, table: Table, runtime: Runtime, k: int, passes: Passes | None = None
     ) -> "BlockReader":
-        """Rows that this rank has taken from a table."""
-        table = ArrayTable(MemoryArray(stored), "the sample", dict, {})
-        table.resident = not stored.in_file
-        return cls(table, range(len(stored)), runtime, k, is_sample=True, passes=passes)
+        """A sample that this rank has taken. Sparse blocks are kept while they fit."""
+        own, room = range(table.shape[0]), runtime.memory.free // 3 * table.is_sparse
+        return cls(table, own, runtime, k, keep_bytes=room, is_sample=True, passes=passes)
 
     @cached_property
     def numbers(self) -> range:
@@ -126,7 +132,8 @@ class BlockReader:
 
         def visit(number: int) -> list[T]:
             stored = read(number)
-            if number < self._keep:
+            if number < self._keep and number not in self._kept and stored.nbytes <= self._room:
+                self._room -= stored.nbytes
                 self._kept[number] = stored
             results, base = [], self._local(number).start
             for block in range(self._firsts[number], self._firsts[number + 1]):
@@ -146,6 +153,8 @@ class BlockReader:
 
     def typical_rows(self, normalization: Normalization) -> Array:
         """A few complete rows, normalized, or else a row of zeros."""
+        if self.is_sparse:  # Its engine has no use for them.
+            return np.zeros((1, self.width))
         numbers = {len(self._segments) * quarter // 4 for quarter in range(4) if self._segments}
         wanted = min(max(TYPICAL_VALUES // self.width, 1), TYPICAL_ROWS)
         picks = [
@@ -157,7 +166,7 @@ class BlockReader:
         return complete if len(complete) else np.zeros((1, self.width))
 
     def map_and_take(self, work: Callable[[Block], object], indices: Array, current: Pass) -> None:
-        """A pass that spares a `take` of these indices its own, if that comes before the next."""
+        """A pass that spares a `subset` of these indices its own, if that comes before the next."""
         taken = self.runtime.scratch.zeros((len(indices), self.width), self.dtype)
 
         def visit(block: Block) -> None:
@@ -172,18 +181,36 @@ class BlockReader:
     def keeps_all(self) -> bool:
         return self._keep == len(self._segments)
 
-    def take(self, indices: Array | ScratchArray, name: Sequence[Any] = ()) -> ScratchArray:
-        """The stored rows at ascending indices, counted from this rank's first row.
+    def subset(
+        self, indices: Array | ScratchArray, name: Sequence[Any], k: int, passes: Passes | None
+    ) -> "BlockReader":
+        """The rows at ascending indices, counted from this rank's first row. Collective."""
+        table: Table
+        if self.is_sparse:  # Their size is unknown, so they are fetched only when they are needed.
+            table = PickedRows(self.table, self.rows_at, indices, self._edges_among(indices))
+        else:
+            table = sample_table(self._take(indices, name))
+        return BlockReader.over(table, self.runtime, k, passes)
 
-        With a `name`, this is a pass that can resume, and collective.
-        """
+    def rows_at(self, indices: Array) -> Rows:
+        """The stored rows at a few ascending indices, counted from this rank's first row."""
+        if not self.is_sparse:
+            return self._take(indices)[:]
+        edges = self._edges_among(indices)
+        parts = [
+            self._take_from(number, indices[edges[number] : edges[number + 1]])
+            for number in np.flatnonzero(np.diff(edges)).tolist()
+        ]
+        return joined(parts or [SparseRows.of(np.empty((0, self.width), self.dtype))])
+
+    def _take(self, indices: Array | ScratchArray, name: Sequence[Any] = ()) -> ScratchArray:
+        """With a `name`, this is a pass that can resume, and collective."""
         if self._taken_early and np.array_equal(self._taken_early[0], indices[:]):
             taken, is_filled, self._taken_early = self._taken_early[1], True, None
         else:
             shape = (len(indices), self.width)
             taken, is_filled = self.runtime.scratch.zeros(shape, self.dtype), False
-        starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
-        edges = np.searchsorted(indices[:], starts).tolist()
+        edges = self._edges_among(indices)
 
         def copy(number: int) -> None:
             for part in current.pending(slice(edges[number], edges[number + 1])):
@@ -203,20 +230,30 @@ class BlockReader:
         """All of this rank's stored rows, as one array."""
         if self._in_memory:
             return ScratchArray(self.table.read(self.owned.start, self.owned.stop))
-        return self.take(np.arange(self.count))
+        return self._take(np.arange(self.count))
+
+    def _edges_among(self, indices: Array | ScratchArray) -> list[int]:
+        starts = [*(segment.start - self.owned.start for segment in self._segments), self.count]
+        return np.searchsorted(indices[:], starts).tolist()
 
     def _local(self, number: int) -> slice:
         segment = self._segments[number]
         return slice(segment.start - self.owned.start, segment.stop - self.owned.start)
 
-    def _take_from(self, number: int, indices: Array) -> Array:
+    def _take_from(self, number: int, indices: Array) -> Rows:
         if number in self._kept:
             return self._kept[number][indices - self._local(number).start]
         return self.table.take(indices + self.owned.start)
 
-    def _read(self, number: int) -> Array:
+    def _read(self, number: int) -> Rows:
         segment, kept = self._segments[number], self._kept.get(number)
         return self.table.read(segment.start, segment.stop) if kept is None else kept
+
+
+def sample_table(stored: ScratchArray) -> Table:
+    table = ArrayTable(MemoryArray(stored), "the sample", dict, {})
+    table.resident = not stored.in_file
+    return table
 
 
 def _among_ranks(count: int, runtime: Runtime) -> range:

@@ -44,9 +44,6 @@ class ClusterTotals:
 
     def sums_of(self, clusters: Array) -> ClusterSums:
         """Collective. The result is the caller's to change."""
-        own = self._own
-        sums = ClusterSums(len(clusters), own.width, own.fixed_point, own.weighted)
-        np.take(own.limbs, clusters, 0, sums.limbs, "clip")  # That mode needs no buffer.
-        self._comm.allreduce(sums.limbs)
+        sums = self._own.total_of(clusters, self._comm)
         sums.counts[:] = self.counts[clusters]
         return sums

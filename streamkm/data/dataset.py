@@ -12,6 +12,7 @@ from streamkm.core.distance import padded
 from streamkm.core.errors import no_weight_error
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization, quantum_of
+from streamkm.core.sparse_rows import joined
 from streamkm.data.assignments import Assignments
 from streamkm.data.blocks import BlockReader
 from streamkm.data.cluster_totals import ClusterTotals
@@ -114,6 +115,10 @@ class Dataset:
         """With `keep`, the caller leaves the result unchanged, for `recall`."""
         return self._assignments.assign(centers, self.grouping, measure, keep)
 
+    def adopt(self, centers: Array, labels: Array) -> ClusterTotals:
+        """Like `assign`, with these labels for this rank's rows."""
+        return self._assignments.adopt(centers, ScratchArray(labels), labels)
+
     def recall(self, centers: Array) -> ClusterTotals | None:
         """What `assign` would give, but for the gain, if that is known without a pass."""
         return self._assignments.recall(centers)
@@ -143,7 +148,7 @@ class Dataset:
     def rows_at(self, indices: Array) -> Array:
         """The normalized rows at any indices."""
         wanted, places = np.unique(indices, return_inverse=True)
-        stored = np.concatenate(self._comm.allgather(self.blocks.take(self.own(wanted))[:]))
+        stored = joined(self._comm.allgather(self.blocks.rows_at(self.own(wanted))))
         rows, step = np.empty((len(indices), self.width)), VALUES_AT_ONCE // self.width + 1
         for at in range(0, len(rows), step):
             rows[at : at + step] = self.config.normalization.apply(stored[places[at : at + step]])
@@ -211,8 +216,7 @@ class Dataset:
 
     def subset(self, name: str, own: Array, weights: Array | None) -> "Dataset":
         """The complete rows at each rank's `own` indices, with those weights."""
-        taken = self.blocks.take(own, ("subset", name))
-        blocks = BlockReader.over(taken, self._runtime, self.config.k)
+        blocks = self.blocks.subset(own, ("subset", name), self.config.k, None)
         return Dataset(blocks, self.config, None if weights is None else ScratchArray(weights))
 
     def own(self, indices: Array) -> Array:

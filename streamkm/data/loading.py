@@ -62,14 +62,16 @@ def statistics_of(
     return replace(found[0], mean=mean, deviation=deviation)
 
 
-def normalization_for(settings: Settings, statistics: DataStatistics) -> Normalization:
+def normalization_for(
+    settings: Settings, statistics: DataStatistics, is_sparse: bool
+) -> Normalization:
+    """Sparse rows are not centered, which would move no distance."""
     unit_length = settings.normalize == "l2" or settings.spherical
     if settings.normalize != "standard":
         return Normalization(unit_length)
     deviation = np.array(statistics.deviation)
-    return Normalization(
-        unit_length, np.array(statistics.mean), np.where(deviation > 0, deviation, 1)
-    )
+    mean = np.zeros(len(deviation)) if is_sparse else np.array(statistics.mean)
+    return Normalization(unit_length, mean, np.where(deviation > 0, deviation, 1))
 
 
 def read_weights(table: Table, rows: Table, owned: range, scratch: ScratchSpace) -> ScratchArray:

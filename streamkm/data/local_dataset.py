@@ -11,13 +11,16 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.byte_sizes import MIB
-from streamkm.data.blocks import BlockReader
+from streamkm.core.sparse_rows import starts_of
+from streamkm.data.blocks import BlockReader, sample_table
 from streamkm.data.dataset import Dataset
 from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchArray
 from streamkm.runtime.thread_pool import ThreadPool
+from streamkm.storage.arrays.sparse_table import Compressed, SparseTable
+from streamkm.storage.table import Table
 
 T = TypeVar("T")
 
@@ -41,15 +44,27 @@ class LocalDataset(Dataset):
 def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], Iterator[T]]) -> Iterator[T]:
     """Gather complete rows on the first rank, and give all ranks what `work` yields from them."""
     runtime, comm = sample.blocks.runtime, sample.blocks.runtime.comm
-    stored = gather(sample.blocks.whole(), runtime)
+    table = _gathered_table(sample.blocks)
     weights = None if sample.weights is None else gather(sample.weights, runtime)
     # The other ranks of the node sleep meanwhile, so this one has their cores.
     with closing(ThreadPool(runtime.pool.threads * comm.node_size, comm.check)) as pool:
         serial = replace(runtime, comm=SerialComm(comm.check), pool=pool, progress=Progress())
-        blocks = BlockReader.over(stored, serial, sample.config.k)
+        blocks = BlockReader.over(table, serial, sample.config.k)
         results = work(LocalDataset(blocks, sample.config, weights)) if comm.rank == 0 else iter(())
         while (result := comm.on_root(lambda: next(results, None))) is not None:
             yield result
+
+
+def _gathered_table(blocks: BlockReader) -> Table:
+    if not blocks.is_sparse:
+        return sample_table(gather(blocks.whole(), blocks.runtime))
+    rows = blocks.rows_at(np.arange(blocks.count))
+    values, columns, lengths = (
+        gather(ScratchArray(own), blocks.runtime)[:]
+        for own in (rows.values, rows.columns, np.diff(rows.starts))
+    )
+    parts = Compressed.in_memory(values, columns, starts_of(lengths), blocks.width)
+    return SparseTable(parts, "the sample")
 
 
 def gather(own: ScratchArray, runtime: Runtime) -> ScratchArray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.normalization import Normalization
-from streamkm.data.blocks import BlockReader
+from streamkm.data.blocks import BlockReader, sample_table
 from streamkm.engines.cpu.cpu_engine import CpuEngine
 from streamkm.engines.interface import Probing
 from streamkm.runtime.context import Runtime
@@ -17,7 +17,9 @@ from streamkm.runtime.scratch import ScratchArray
 def centers_as_rows(centers: Array, groups: int, runtime: Runtime) -> BlockReader:
     """This rank's share of them."""
     own, silent = runtime.comm.share(len(centers)), replace(runtime, progress=Progress())
-    return BlockReader.over(ScratchArray(centers[own.start : own.stop]), silent, groups)
+    return BlockReader.over(
+        sample_table(ScratchArray(centers[own.start : own.stop])), silent, groups
+    )
 
 
 def parents_of(centers: Array, group_centers: Array, runtime: Runtime) -> Array:

@@ -12,8 +12,10 @@ from streamkm.core.arrays import Array, aligned, round_up
 from streamkm.core.errors import StreamkmError
 from streamkm.core.exact_sums import exact_value, new_accumulator
 from streamkm.core.normalization import Normalization
+from streamkm.core.sparse_rows import Rows, SparseRows, are_complete
 from streamkm.kernels.cpu.block_statistics import block_statistics
 from streamkm.kernels.cpu.raw_rows import raw_rows
+from streamkm.kernels.sparse.distance import add_column_moments, entries_of
 from streamkm.runtime.comm import Comm
 from streamkm.runtime.passes import Totals
 from streamkm.storage.table import DataStatistics, Table
@@ -50,7 +52,7 @@ class StatisticsCollector:
         self._row_number = row_number
         self._threads: dict[int, _PartialStatistics] = {}
 
-    def add(self, start: int, stored: Array) -> int:
+    def add(self, start: int, stored: Rows) -> int:
         """Returns the number of incomplete rows."""
         found = self._own()
         least, most, incomplete, first = _block_statistics(stored, found.accumulators, self._first)
@@ -99,10 +101,24 @@ class StatisticsCollector:
 
 
 def _block_statistics(
-    stored: Array, accumulators: Array, first: int = 0
+    stored: Rows, accumulators: Array, first: int = 0
 ) -> tuple[float, float, int, int]:
+    if isinstance(stored, SparseRows):
+        return _sparse_statistics(stored, accumulators, first)
     values = aligned((round_up(stored.shape[1], 8),), np.float64)
     return block_statistics(raw_rows(stored, Normalization()), accumulators, first, values)
+
+
+def _sparse_statistics(
+    rows: SparseRows, accumulators: Array, first: int
+) -> tuple[float, float, int, int]:
+    complete = are_complete(rows)
+    rows = (rows if complete.all() else rows[np.flatnonzero(complete)]).astype(float, copy=False)
+    if len(accumulators):
+        add_column_moments(entries_of(rows), accumulators, first)
+    sizes = np.abs(rows.values)
+    extremes = sizes.min(initial=math.inf, where=sizes > 0), sizes.max(initial=0)
+    return *extremes, len(complete) - len(rows), int(complete.argmin())
 
 
 def _moments(accumulators: Array, count: int) -> tuple[float, float]:
@@ -120,7 +136,7 @@ def check_statistics(found: DataStatistics, table: Table, missing: str) -> None:
         raise _out_of_range(found.largest, table)
 
 
-def check_magnitude(stored: Array, table: Table) -> None:
+def check_magnitude(stored: Rows, table: Table) -> None:
     """For rows whose statistics were not taken. Only float64 can hold too large a value."""
     if stored.dtype != np.float64 or (table.statistics and table.statistics.largest <= LARGEST):
         return

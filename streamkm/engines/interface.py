@@ -10,18 +10,22 @@ from streamkm.core.arrays import Array, round_up
 from streamkm.core.distance import padded
 from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint
 from streamkm.core.normalization import Normalization
+from streamkm.core.sparse_rows import Rows
+from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_SUM_VALUE
-from streamkm.runtime.passes import UNSAVED, Pass
+from streamkm.runtime.passes import UNSAVED, Pass, Totals
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
+
+SUMS_AT_ONCE = 1 << 19
 
 
 class Block(NamedTuple):
     number: int
     rows: slice  # Among this rank's rows.
-    stored: Array  # Not yet normalized.
+    stored: Rows  # Not yet normalized.
 
 
 class RowSource(Protocol):
@@ -31,6 +35,7 @@ class RowSource(Protocol):
     width: int
     dtype: np.dtype[Any]  # As stored.
     is_sample: bool
+    is_sparse: bool
     slices: Sequence[slice]  # Of the blocks.
     kept: int  # So many leading rows stay in memory between passes.
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
@@ -73,6 +78,13 @@ class ClusterSums:
         np.add.at(self.limbs, labels, sign * self.fixed_point.split(terms))
         np.add.at(self.counts, labels, sign)
         np.add.at(self.moves, labels, 1)
+
+    def total_of(self, clusters: Array, comm: Comm) -> "ClusterSums":
+        """The limbs of some ascending clusters, over all ranks."""
+        total = ClusterSums(len(clusters), self.width, self.fixed_point, self.weighted)
+        np.take(self.limbs, clusters, 0, total.limbs, "clip")  # That mode needs no buffer.
+        comm.allreduce(total.limbs)
+        return total
 
 
 class Probing(NamedTuple):
@@ -178,13 +190,36 @@ class Assigner(ABC):
         The caller may have set the other `labels`.
         """
 
+    def totals(self) -> Totals:
+        """The sums, in a form that can be saved."""
+        return _in_pieces(self.sums().buffer)
+
+    def change(self) -> Callable[[], Totals]:
+        """What gives the change of the `totals` since now."""
+        before = self.rows.runtime.scratch.copy_of(self.sums().buffer)
+
+        def change() -> Totals:
+            pairs = zip(_in_pieces(self.sums().buffer), _in_pieces(before), strict=True)
+            return (now - then for now, then in pairs)
+
+        return change
+
+    def add_totals(self, totals: Totals) -> None:
+        """Those that go with labels that the caller has set."""
+        for number, piece in enumerate(totals):
+            self.add(number * SUMS_AT_ONCE, piece)
+
     def add(self, start: int, values: Array) -> None:
-        """To a part of the sums' buffer: what goes with labels that the caller has set."""
+        """To a part of the sums' buffer."""
         self.sums().buffer[start : start + len(values)] += values
 
     @abstractmethod
     def sums(self) -> ClusterSums:
         """This rank's, while no block is in hand. Only for reading."""
+
+
+def _in_pieces(values: Array | ScratchArray) -> Totals:
+    return (values[start : start + SUMS_AT_ONCE] for start in range(0, len(values), SUMS_AT_ONCE))
 
 
 EngineFactory: TypeAlias = Callable[[RowSource, Normalization, Array], Engine]

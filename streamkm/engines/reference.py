@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.distance import add_columns, lengths, squared_distances
+from streamkm.core.distance import add_columns, lengths, sparse_squared_distances, squared_distances
 from streamkm.core.exact_sums import FixedPoint, accumulator_of
 from streamkm.engines.interface import (
     Assigner,
@@ -27,9 +27,9 @@ class ReferenceEngine(Engine):
     ) -> TopK:
         def nearest(block: Block, limits: Array | None) -> tuple[Array, Array]:
             rows = self.normalization.apply(block.stored)
-            table = _distance_table(rows, centers)
+            table = self._table(rows, centers)
             if probing:
-                groups = np.argsort(_distance_table(rows, probing.group_centers), kind="stable")
+                groups = np.argsort(self._table(rows, probing.group_centers), kind="stable")
                 table[np.argsort(groups)[:, probing.parents] >= probing.probes] = np.inf
             priced = table if prices is None else table + above_floor(prices)
             labels = np.argsort(priced, axis=1, kind="stable")[:, :m].astype(np.int32)
@@ -55,14 +55,19 @@ class ReferenceEngine(Engine):
     ) -> Assigner:
         return ReferenceAssigner(self, weights, fixed_point)
 
+    @np.errstate(invalid="ignore")
+    def measure(self, rows: Array, centers: Array) -> Array:
+        return (sparse_squared_distances if self.rows.is_sparse else squared_distances)(
+            rows, centers
+        )
 
-def _distance_table(rows: Array, centers: Array) -> Array:
-    return np.stack([squared_distances(rows, center) for center in centers], axis=1)
+    def _table(self, rows: Array, centers: Array) -> Array:
+        return np.stack([self.measure(rows, center) for center in centers], axis=1)
 
 
 class ReferenceAssigner(Assigner):
     def __init__(
-        self, engine: Engine, weights: ScratchArray | None, fixed_point: FixedPoint
+        self, engine: ReferenceEngine, weights: ScratchArray | None, fixed_point: FixedPoint
     ) -> None:
         super().__init__(engine.rows, weights, fixed_point)
         self._engine = engine
@@ -80,14 +85,14 @@ class ReferenceAssigner(Assigner):
             before = self.labels[block.rows].copy()
             labels = nearest(block, None)[0][:, 0] if given is None else given[block.rows]
             rows = self._engine.normalization.apply(block.stored)
-            squared = np.where(labels < 0, np.nan, squared_distances(rows, self.centers[labels]))
+            squared = np.where(labels < 0, np.nan, self._engine.measure(rows, self.centers[labels]))
             self.labels[block.rows], self.squared[block.rows] = labels, squared
 
             kept = labels >= 0
             before, labels, squared, rows = before[kept], labels[kept], squared[kept], rows[kept]
             old = before >= 0
             weights = np.ones(len(rows)) if self.weights is None else self.weights[block.rows][kept]
-            gains = squared_distances(rows, self.centers[before]) - squared
+            gains = self._engine.measure(rows, self.centers[before]) - squared
             with adding:
                 self._sums.accumulators += (
                     accumulator_of(weights * squared),

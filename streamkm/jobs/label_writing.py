@@ -1,6 +1,5 @@
 """Writing each row's label, distance and id into a run, from all ranks at once."""
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from threading import Lock
 
@@ -17,7 +16,7 @@ from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
 from streamkm.jobs.probes import probing_for
 from streamkm.kernels.cpu.accumulate import add_all_exactly
-from streamkm.output.target import ArrayWriter, copy_ids
+from streamkm.output.target import ArrayWriter, copy_ids, overlaps
 from streamkm.runtime.passes import Totals
 from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
 from streamkm.storage.table import Table
@@ -36,13 +35,7 @@ def write_assignment(job: Job, data: Dataset) -> ArrayWriter:
         timer.tick()
 
     pending = writer.pending()
-    ends = [rows.stop - data.first for rows in pending]
-
-    def is_pending(rows: slice) -> bool:
-        at = bisect_right(ends, rows.start)
-        return at < len(pending) and pending[at].start < data.first + rows.stop
-
-    slices = [*filter(is_pending, data.blocks.slices)]
+    slices = [rows for rows in data.blocks.slices if overlaps(pending, data.blocks.numbers[rows])]
     job.runtime.progress.begin("writing labels", sum(rows.stop - rows.start for rows in slices))
     with job.writing_rows(writer) as timer:
         job.runtime.pool.map(write, slices)

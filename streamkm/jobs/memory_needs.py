@@ -6,6 +6,7 @@ from streamkm.core.byte_sizes import KIB, MIB
 from streamkm.core.messages import counted
 from streamkm.runtime import memory_plan
 from streamkm.runtime.context import Runtime
+from streamkm.storage.arrays.sparse_table import SEGMENT_ENTRIES
 from streamkm.storage.container.array_spec import chunk_rows_for
 from streamkm.storage.table import Table
 
@@ -32,8 +33,12 @@ def require_for_labels(
     block = length * (2 * table.row_bytes + memory_plan.PER_BLOCK_ROW * top)
     block += length * (2 * width + 16 * min(probes, math.isqrt(k) + 1)) if probes else 0
     kernels = min(width * 256, 4 * MIB) + width * memory_plan.PER_COLUMN
+    entries = None
+    if table.is_sparse:  # A block's limbs are made and added up, and the centers' columns counted.
+        entries = int(count * table.row_entries)
+        kernels = 96 * min(int(length * table.row_entries), SEGMENT_ENTRIES) + 32 * width
     chunks = _chunks(count, memory_plan.PER_LABEL * top + table.id_width)
-    held = memory_plan.for_centers(k, width, init_bytes is not None) | _lists(
+    held = memory_plan.for_centers(k, width, init_bytes is not None, entries) | _lists(
         runtime, table, length
     )
     if is_limited:  # The counts of margins, and the rows near a border.

@@ -15,6 +15,7 @@ from streamkm.jobs.label_writing import Labeller
 from streamkm.jobs.memory_needs import require_for_labels
 from streamkm.jobs.model import Model
 from streamkm.jobs.probes import advise_probes, exact_share, model_arrays
+from streamkm.jobs.sparse_input import suited
 from streamkm.kmeans.init.auto.groups import find_groups
 from streamkm.output.job_fingerprint import JobFingerprint, as_fingerprint
 from streamkm.output.target import OutputArrays
@@ -50,6 +51,7 @@ def label_rows(
         job.check_same("options", lambda: (predict_options, read_options, local))
         table = job.open_rows(data, read_options_for(model, read_options), local)
         check_columns(model, table, read_options)
+        table = suited(table, predict_options, model)
         if predict_options.top > (k := len(model.centers)):
             raise StreamkmError(
                 f"--top is {predict_options.top}, and the run has only {k} centers."
@@ -82,6 +84,7 @@ def label_rows(
             settings=fitted.settings,
             candidates=fitted.candidates,
             predicted=True,
+            sparse=table.is_sparse or None,
             probes=probes,
             exact_share=exact_share(job, rows, model, probes, make_engine)
             if wanted == "all"

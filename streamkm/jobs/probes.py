@@ -60,7 +60,7 @@ def exact_share(
     owned, rng = table.rows_of(runtime.comm), CounterRng("exact share")
     indices = stratified_indices(count, min(CHECKED_ROWS, count), rng, owned) - owned.start
     runtime.progress.begin("measuring the share of exact labels", 2 * len(indices))
-    sample = BlockReader.over(BlockReader(table, owned, runtime, k).take(indices), runtime, k)
+    sample = BlockReader(table, owned, runtime, k).subset(indices, (), k, None)
     sample.revisited = False
     engine = make_engine(sample, model.normalization, model.typical_rows)
 

@@ -8,7 +8,7 @@ import numpy as np
 from streamkm.core.byte_sizes import KIB
 from streamkm.core.errors import StreamkmError
 from streamkm.runtime.comm import Comm
-from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.checksums import checksum_of, crc32c
 from streamkm.storage.open_input import named_paths
 from streamkm.storage.table import Table
 
@@ -39,7 +39,7 @@ def sample_of(table: Table, in_files: bool) -> Any:
     length = min(max(BYTES_AT_EACH // table.row_bytes, 1), FIRST_ROWS if in_files else count, count)
     places = 1 if in_files or table.decoded else min(PLACES, count // length + 1)
     for start in np.linspace(0, count - length, places).astype(np.int64).tolist():
-        checksum = crc32c(
+        checksum = checksum_of(
             table.read(start, start + length) if start else table.head(length), checksum
         )
         has_ids = table.id_width and not in_files  # In a file, they may cost a whole segment.

@@ -31,6 +31,7 @@ class Checkpoint:
     search: SearchState | None = None
     group_centers: Array | None = None
     start_prices: Array | None = None  # See `LimitedDataset`.
+    sparse: bool | None = None  # True if the rows are.
 
     @classmethod
     def of_start(cls, start: InitialCenters) -> "Checkpoint":
@@ -47,7 +48,8 @@ class Checkpoint:
         """From the arrays and notes of a checkpoint, or of a finished run."""
         centers, history = np.require(read("centers"), requirements="W"), read("history").tolist()
         state = LloydState(centers, tuple(history), notes["fall"], notes["summed"])
-        optional = {name: read(name) for name in OPTIONAL if name in names}
+        optional: dict[str, Any] = {name: read(name) for name in OPTIONAL if name in names}
+        optional["sparse"] = notes.get("sparse")
         return cls(state, notes["started"], tuple(notes["candidates"]), None, **optional)
 
     @property
@@ -58,6 +60,7 @@ class Checkpoint:
             "summed": self.state.last_summed_loss,
             "started": self.started,
             "candidates": self.candidates,
+            "sparse": self.sparse,
         }
 
     @property

@@ -33,7 +33,7 @@ class InMemoryWriter:
         self._inspect, self._comm, self._is_shared = inspect, comm, owned is None
         self._parts: list[tuple[str, int, Array]] = []
 
-    def pending(self) -> list[range]:
+    def pending(self, *names: str) -> list[range]:
         return [range(self._count)]
 
     def put(self, name: str, start: int, values: Array) -> None:

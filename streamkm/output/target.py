@@ -2,7 +2,9 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -66,11 +68,16 @@ class ArrayWriter(Protocol):
 
     inspection: Pass
 
-    def pending(self) -> list[range]: ...
+    def pending(self, *names: str) -> list[range]: ...
     def put(self, name: str, start: int, values: Array) -> None: ...
     def save(self) -> None: ...
     def complete(self) -> None: ...
     def finish(self, small: Mapping[str, Array], attributes: Mapping[str, Any]) -> None: ...
+
+
+def overlaps(pending: Sequence[range], rows: range) -> bool:
+    at = bisect_right(pending, rows.start, key=attrgetter("stop"))
+    return at < len(pending) and pending[at].start < rows.stop
 
 
 def copy_ids(table: Table, rows: range, writer: ArrayWriter) -> None:

@@ -113,9 +113,14 @@ class MemoryPlan:
         return self.free * 3 // 4
 
 
-def for_centers(k: int, width: int, with_sums: bool = True) -> dict[str, int]:
-    name = f"{counted(k, 'center')} of {counted(width, 'column')}"
-    return {name: k * (width + 8) * (PER_CENTER_VALUE + PER_SUM_VALUE * with_sums)}
+def for_centers(
+    k: int, width: int, with_sums: bool = True, entries: int | None = None
+) -> dict[str, int]:
+    """Sparse rows have so many `entries`, and their centers no more values that are not zero."""
+    name, values = f"{counted(k, 'center')} of {counted(width, 'column')}", k * (width + 8)
+    if entries is None or not with_sums:
+        return {name: values * (PER_CENTER_VALUE + PER_SUM_VALUE * with_sums)}
+    return {name: 16 * values + 24 * min(values, 2 * entries) + 64 * width}
 
 
 def most_border_rows(k: int) -> int:

@@ -9,11 +9,12 @@ import numpy as np
 from streamkm.core.arrays import Array, row_type
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
+from streamkm.core.sparse_rows import Rows, SparseRows
 from streamkm.runtime.comm import Comm
-from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.checksums import checksum_of
 from streamkm.storage.table import Table
 
-VALUES_AT_ONCE = 1 << 20
+BYTES_AT_ONCE = 1 << 22
 
 
 class LocalRows(Table):
@@ -48,16 +49,17 @@ class LocalRows(Table):
         self.facts = comm.allgather(part and part.facts)[first] or {}
         self.id_type = comm.allgather(part.id_type if part else None)[first]
         self.read_bytes = max(comm.allgather(part.read_bytes if part else 0))
+        self.is_sparse = any(comm.allgather(bool(part and part.is_sparse)))
+        self.row_entries = max(comm.allgather(part.row_entries if part else 0))
         self._part = part
         if part:
             self.decoded, self.resident = part.decoded, part.resident
             self.segment_starts = [self.owned.start + start for start in part.segment_starts]
 
-    def read(self, start: int, stop: int) -> Array:
-        if not self._part:
-            return np.empty((0, self.shape[1]), self.dtype)
-        rows = self._part.read(start - self.owned.start, stop - self.owned.start)
-        return rows.astype(self.dtype, copy=False)
+    def read(self, start: int, stop: int) -> Rows:
+        own = start - self.owned.start, stop - self.owned.start
+        rows = self._part.read(*own) if self._part else np.empty((0, self.shape[1]))
+        return (SparseRows.of(rows) if self.is_sparse else rows).astype(self.dtype, copy=False)
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         assert self._part
@@ -65,7 +67,7 @@ class LocalRows(Table):
 
     def identity(self) -> dict[str, Any]:
         """That of the joined array, so that a run may resume with its rows divided otherwise."""
-        segments = self.segments(self.owned, VALUES_AT_ONCE // self.shape[1] + 1)
+        segments = self.segments(self.owned, BYTES_AT_ONCE // self.row_bytes + 1)
         values = (self.read(rows.start, rows.stop) for rows in segments)
         identity = {
             "shape": [*self.shape],
@@ -84,6 +86,6 @@ class LocalRows(Table):
         checksum = 0
         for rank in range(self._comm.size):
             for values in own if rank == self._comm.rank else ():
-                checksum = crc32c(values, checksum)
+                checksum = checksum_of(values, checksum)
             checksum = self._comm.allgather(checksum)[rank]
         return checksum

@@ -12,6 +12,8 @@ from streamkm.runtime.context import Runtime
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.thread_pool import ThreadPool
 from streamkm.storage.arrays.array_table import ArrayTable
+from streamkm.storage.arrays.cubes import transposes
+from streamkm.storage.arrays.row_sorting import RowSorter
 from streamkm.storage.container.manifest import MANIFEST
 from streamkm.storage.container.reader import is_container, open_group
 from streamkm.storage.container.store_table import open_store
@@ -50,6 +52,10 @@ class Opener:
     @property
     def segment_bytes(self) -> int:
         return 2 * self.runtime.memory.decoded_bytes
+
+    @property
+    def sorter(self) -> RowSorter:
+        return RowSorter(self.runtime, self.spool)
 
     def alone(self) -> "Opener":
         """For this rank by itself, on any thread."""
@@ -105,7 +111,7 @@ class Opener:
             raise StreamkmError(f"{path} is neither a Zarr folder nor an HDF5 file.")
         if MANIFEST in group.attributes:
             return open_store(group, dataset, mapped).select(options, self.segment_bytes)
-        return open_members(group, options, mapped, self.segment_bytes)
+        return open_members(group, options, mapped, self.segment_bytes, self.sorter)
 
     def _text(self, path: Path, options: ReadOptions) -> Table:
         from streamkm.storage.formats.text import plain_text, text_table
@@ -119,6 +125,11 @@ class Opener:
             from streamkm.storage.formats.arrow.text_records import open_json_lines
 
             return open_json_lines(file, *given)
+        if head.lower().startswith(b"%%matrixmarket"):
+            from streamkm.storage.formats.text.matrix_market import open_matrix_market
+
+            matrix = open_matrix_market(file, self.sorter, transposes(file.name, options))
+            return matrix.select(options, self.segment_bytes)
         file = plain_text.with_single_lines(file, self.runtime, self.spool)
         if VECTOR_CELL.search(head):
             from streamkm.storage.formats.arrow import text_records

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any
 
-from streamkm.core.arrays import MAX_COLUMNS, MAX_ROWS
+import numpy as np
+
+from streamkm.core.arrays import MAX_COLUMNS, MAX_ROWS, MAX_SPARSE_COLUMNS
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted, listed
 from streamkm.core.read_options import ReadOptions
+from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
 from streamkm.storage.columns.bookkeeping import without_counters, without_totals
 from streamkm.storage.columns.roles import USING
@@ -21,6 +24,8 @@ from streamkm.storage.formats.python_objects import (
     is_frame,
     is_instance,
     is_list_of_shards,
+    is_sparse,
+    is_sparse_frame,
     open_object,
 )
 from streamkm.storage.formats.xarray_objects import XarrayGroup
@@ -28,7 +33,10 @@ from streamkm.storage.local_rows import LocalRows
 from streamkm.storage.open_file import Opener
 from streamkm.storage.open_shards import is_blank, join, open_files
 from streamkm.storage.table import Table
-from streamkm.storage.table_views import with_chosen_columns
+from streamkm.storage.table_views import as_dense, with_chosen_columns
+
+HEAD_ROWS, HEAD_VALUES = 256, 1 << 24
+NARROWEST, DENSEST = 32, 1 / 3  # Of the rows that stay sparse.
 
 
 def open_input(
@@ -45,7 +53,7 @@ def open_input(
     if table.has_header and options.choice_among(table.shape[1], table.column_names) is None:
         table = without_counters(table, first_shard, runtime.comm)
     table.facts = {**table.facts, USING: _what_is_used(table)} if has_facts else table.facts
-    return table
+    return _dense_if_quicker(table, runtime.comm)
 
 
 def open_local(data: Any, options: ReadOptions, runtime: Runtime) -> Table:
@@ -59,7 +67,8 @@ def open_local(data: Any, options: ReadOptions, runtime: Runtime) -> Table:
         raise StreamkmError("With local=True, pass an array or a whole frame, and not a stream.")
 
     comm, alone = runtime.comm, Opener(runtime, no_spool).alone()
-    is_empty = data is None or (isinstance(data, Sized) and not len(data))
+    lacks_rows = not data.shape[0] if is_sparse(data) else isinstance(data, Sized) and not len(data)
+    is_empty = data is None or lacks_rows
     part = None if is_empty else _open(data, options, alone)
     names = None
     if part and part.has_header and options.choice_among(part.shape[1], part.column_names) is None:
@@ -71,7 +80,19 @@ def open_local(data: Any, options: ReadOptions, runtime: Runtime) -> Table:
     if part and names and {*names} < {*(part.column_names or ())}:
         part = with_chosen_columns(part, ReadOptions(columns=names))
     _check_size(table := LocalRows(part, comm))
-    return table
+    return _dense_if_quicker(table, comm)
+
+
+def _dense_if_quicker(table: Table, comm: Comm) -> Table:
+    """By the first rows' values alone, so that every sparse format gives one answer."""
+    (count, width), own = table.shape, table.owned
+    if not table.is_sparse or width > MAX_COLUMNS:
+        return table
+    head = range(min(count, HEAD_ROWS, HEAD_VALUES // width))
+    rows = head[: len(head) * (comm.rank == 0)] if own is None else head[own.start : own.stop]
+    held = np.count_nonzero(table.read(rows.start, rows.stop).values) if rows else 0
+    is_full = sum(comm.allgather(held)) > DENSEST * width * len(head)
+    return as_dense(table) if is_full or width < NARROWEST else table
 
 
 def _open(data: Any, options: ReadOptions, opener: Opener) -> Table:
@@ -88,8 +109,8 @@ def _open(data: Any, options: ReadOptions, opener: Opener) -> Table:
 
         return join("the list", labels, open_all, options, None)
     if any(is_instance(data, "xarray", name) for name in ("DataArray", "Dataset")):
-        return open_members(XarrayGroup(data), options, False, opener.segment_bytes)
-    if is_frame(data):
+        return open_members(XarrayGroup(data), options, False, opener.segment_bytes, opener.sorter)
+    if is_frame(data) and not is_sparse_frame(data):
         from streamkm.storage.formats.arrow.frames import open_frame
 
         if table := open_frame(data, options, opener.runtime, opener.spool):
@@ -122,9 +143,9 @@ def _check_size(table: Table) -> None:
         raise StreamkmError(
             f"There are {rows:,} rows in {table.name}, and the limit is {MAX_ROWS:,}."
         )
-    if width > MAX_COLUMNS:
+    if width > (widest := MAX_SPARSE_COLUMNS if table.is_sparse else MAX_COLUMNS):
         raise StreamkmError(
-            f"There are {width:,} columns in {table.name}, and the limit is {MAX_COLUMNS:,}. "
+            f"There are {width:,} columns in {table.name}, and the limit is {widest:,}. "
             "Are rows and columns the wrong way round?"
         )
 

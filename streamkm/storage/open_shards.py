@@ -27,7 +27,7 @@ from streamkm.storage.table_views import SideBySide, with_chosen_columns
 FILE_AXIS = "file"  # In --features, it makes the files bands.
 MANY_VECTORS, LONGEST_VECTOR = 16, 1 << 14
 MOST_BANDS = 1000
-# Those that one rank can open without the others, since they never need a copy.
+# Those that one rank can open without the others.
 IN_PLACE = {".npy", ".parquet", ".pq", ".zarr", ".safetensors", *HDF5_SUFFIXES, *RASTER_SUFFIXES}
 IN_PLACE |= {*VECS_TYPES, *BIN_TYPES}
 
@@ -100,6 +100,8 @@ def _open_shard(opener: Opener, file: Path, options: ReadOptions) -> Table:
 def _open_in_shares(files: Sequence[Path], options: ReadOptions, opener: Opener) -> list[Table]:
     """Each rank opens its share, so that the files opened do not grow with the ranks."""
     comm, alone = opener.runtime.comm, opener.alone()
+    if any(file.suffix.lower() in (".zarr", *HDF5_SUFFIXES) for file in files):
+        alone = replace(alone, spool=partial(Path, opener.spool()))  # For a matrix by columns.
     own = {}
     for at in comm.share(len(files)):
         comm.check()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.core.sparse_rows import Rows
 from streamkm.runtime.comm import Comm
 from streamkm.storage.grid import Grid
 
@@ -46,6 +47,8 @@ class Table(ABC):
     id_type: str | None = None  # "string" or an integer type, if the format says which.
     column_names: Sequence[str] | None = None
     has_header = False  # True for a table whose named columns may hold other things than data.
+    is_sparse = False  # True if it gives `SparseRows`.
+    row_entries = 0.0  # Then, about how many a row has.
     is_flat = False  # True for an array of one dimension.
     owned: range | None = None  # If each rank can read only its own rows: this rank's.
     grid: Grid | None = None  # If the rows are the cells of a raster or cube.
@@ -54,7 +57,7 @@ class Table(ABC):
     facts: Mapping[str, str] = {}  # What was understood of the format, for people.
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Rows:
         """Rows (stop − start, d), each contiguous. A view where that is possible: never write."""
 
     @abstractmethod
@@ -77,11 +80,11 @@ class Table(ABC):
         """The input's own columns, or those that are not in the rows. None if it has no others."""
         return None
 
-    def head(self, count: int) -> Array:
+    def head(self, count: int) -> Rows:
         """The first rows, at less than the cost of a segment where that is possible."""
         return self.read(0, count)
 
-    def take(self, indices: Array) -> Array:
+    def take(self, indices: Array) -> Rows:
         """The rows at ascending `indices`, which lie in one segment."""
         return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
 
@@ -91,6 +94,8 @@ class Table(ABC):
 
     @property
     def row_bytes(self) -> int:
+        if self.is_sparse:
+            return int(self.row_entries * (self.dtype.itemsize + 4)) + 8
         return self.shape[1] * self.dtype.itemsize
 
     def segments(self, rows: range, size: int) -> Iterator[range]:

@@ -1,21 +1,25 @@
-"""Tables that are made of others: part of one, one without gaps, or several side by side."""
+"""Tables that are made of others: part of one, a dense or filled one, or several side by side."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array, row_type
+from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.read_options import ReadOptions
+from streamkm.core.sparse_rows import WIDEST_MADE_DENSE, Rows, dense, take_columns
 from streamkm.storage.table import Table
 
 if TYPE_CHECKING:
     from streamkm.runtime.context import Runtime
     from streamkm.storage.columns.records import Records
 
+DENSE_SEGMENT = 4 * MIB
 _SHARED = (
     "name",
     "dtype",
@@ -26,6 +30,8 @@ _SHARED = (
     "id_width",
     "id_type",
     "has_header",
+    "is_sparse",
+    "row_entries",
 )
 
 
@@ -34,16 +40,17 @@ class Narrowed(Table):
 
     def __init__(self, table: Table, columns: Sequence[int], count: int | None = None) -> None:
         vars(self).update({name: getattr(table, name) for name in (*_SHARED, "facts", "grid")})
-        self._table, self._columns = table, [*columns]
+        self._table, self._columns = table, np.array(columns, int)
         self.shape = (table.shape[0] if count is None else count, len(columns))
         self.segment_starts = [start for start in table.segment_starts if start < self.shape[0]]
         self.column_names = table.column_names and [table.column_names[at] for at in columns]
-        self._is_all = self._columns == [*range(table.shape[1])]
+        self._is_all = np.array_equal(self._columns, np.arange(table.shape[1]))
+        self.first_index = table.first_index
 
-    def read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Rows:
         return self._picked(self._table.read(start, stop))
 
-    def head(self, count: int) -> Array:
+    def head(self, count: int) -> Rows:
         return self._picked(self._table.head(count))
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
@@ -53,7 +60,7 @@ class Narrowed(Table):
         return self._table.records(runtime, others_only)
 
     def identity(self) -> dict[str, Any]:
-        return self._table.identity() | {"rows": self.shape[0], "columns": self._columns}
+        return self._table.identity() | {"rows": self.shape[0], "columns": self._columns.tolist()}
 
     def files(self) -> list[Path]:
         return self._table.files()
@@ -61,13 +68,51 @@ class Narrowed(Table):
     def content(self, share: float) -> Any:
         return self._table.content(share)
 
-    def _picked(self, rows: Array) -> Array:
-        return rows if self._is_all else rows.take(self._columns, axis=1)
+    def _picked(self, rows: Rows) -> Rows:
+        return rows if self._is_all else take_columns(rows, self._columns)
 
 
 def with_chosen_columns(table: Table, options: ReadOptions) -> Table:
-    picked = options.picked_among(table.shape[1], table.column_names)
-    return table if picked == [*range(table.shape[1])] else Narrowed(table, picked)
+    picked = options.narrowed_to(table.shape[1], table.column_names)
+    return table if picked is None else Narrowed(table, picked)
+
+
+class Densified(Narrowed):
+    """Sparse rows with their zeros, a few at a time."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table, range(table.shape[1]))
+        self.is_sparse = self.resident = False
+        self.owned, self.statistics = table.owned, table.statistics
+        if self.decoded:  # A short segment can be huge when dense, so it is read in parts.
+            step = DENSE_SEGMENT // self.row_bytes + 1
+            edges = pairwise([*self.segment_starts, self.shape[0]])
+            self.segment_starts = [cut for pair in edges for cut in range(*pair, step)]
+            self.read_bytes += DENSE_SEGMENT
+
+    def identity(self) -> dict[str, Any]:
+        return self._table.identity()
+
+    def take(self, indices: Array) -> Array:
+        return dense(self._table.take(indices))
+
+    def _picked(self, rows: Rows) -> Array:
+        return dense(rows)
+
+
+def as_dense(table: Table) -> Table:
+    return Densified(table) if table.is_sparse else table
+
+
+def dense_for(table: Table, purpose: str) -> Table:
+    """For a job that cannot be done on sparse rows."""
+    if table.is_sparse and table.shape[1] > WIDEST_MADE_DENSE:
+        raise StreamkmError(
+            f"{purpose} needs dense rows, and {table.name} has sparse ones of {table.shape[1]:,} "
+            f"columns. Up to {WIDEST_MADE_DENSE:,} would be made dense: choose those with "
+            "--columns, or reduce the rows by truncated SVD."
+        )
+    return as_dense(table)
 
 
 class Filled(Narrowed):
@@ -76,7 +121,7 @@ class Filled(Narrowed):
     def __init__(self, table: Table, fill: Array) -> None:
         super().__init__(table, range(table.shape[1]))
         self.dtype, self.resident, self._fill = fill.dtype, False, fill
-        self.owned, self.first_index = table.owned, table.first_index
+        self.owned = table.owned
         self.read_bytes *= 1 + fill.itemsize // table.dtype.itemsize
 
     def take(self, indices: Array) -> Array:

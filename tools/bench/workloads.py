@@ -4,6 +4,7 @@ import gzip
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,16 @@ def tokens() -> np.ndarray:
     model = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     with safe_open(hf_hub_download(model, "model.safetensors"), "np") as weights:
         return weights.get_tensor("embeddings.word_embeddings.weight")
+
+
+def gcide() -> tuple[Any, np.ndarray]:
+    """The TF-IDF of a dictionary's paragraphs, from Debian's dict-gcide, and its terms."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    with gzip.open("/usr/share/dictd/gcide.dict.dz", "rt", errors="replace") as file:
+        paragraphs = [text for text in file.read().split("\n\n") if len(text) > 80]
+    vectorizer = TfidfVectorizer(min_df=3, stop_words="english")
+    return vectorizer.fit_transform(paragraphs), vectorizer.get_feature_names_out()
 
 
 WORKLOADS: dict[str, tuple[Callable[[], np.ndarray], int]] = {

@@ -19,6 +19,7 @@ from streamkm.kmeans.lloyd import StopCriteria, iterate
 from streamkm.kmeans.state import LloydResult, LloydState
 from streamkm.output.checkpoints import Checkpoint, Checkpoints
 from streamkm.output.target import OutputArrays
+from streamkm.storage.table import Table
 
 USUAL_ITERATIONS = 20
 
@@ -26,9 +27,9 @@ USUAL_ITERATIONS = 20
 class CheckpointedFit:
     """Every rank follows the checkpoints; the first one writes them."""
 
-    def __init__(self, job: Job, earlier: OutputArrays | None, width: int) -> None:
+    def __init__(self, job: Job, earlier: OutputArrays | None, table: Table) -> None:
         """`earlier` is a finished run to go on from, unless a checkpoint has come farther."""
-        self._job, folder = job, job.target.folder
+        self._job, folder, width = job, job.target.folder, table.shape[1]
         self._files = Checkpoints(folder) if folder and job.runtime.comm.rank == 0 else None
         self.latest: Checkpoint | None
         self.latest = job.runtime.comm.broadcast(self._files.load() if self._files else None)
@@ -39,6 +40,8 @@ class CheckpointedFit:
                 f"The saved centers have {saved:,} columns, and this version takes {width:,} from "
                 "the input. Pass `--force` to start over."
             )
+        # A fit goes on as it began, and 0.1.0 took all rows as dense.
+        self.is_sparse = table.is_sparse and (not self.latest or bool(self.latest.sparse))
         self._is_saved = True
         self.resumed_from = self.latest.state.iteration if self.latest else None
         if self.latest and self.latest.started:
@@ -86,7 +89,7 @@ class CheckpointedFit:
         return step
 
     def _advance(self, checkpoint: Checkpoint) -> None:
-        self.latest, self._is_saved = checkpoint, False
+        self.latest, self._is_saved = replace(checkpoint, sparse=self.is_sparse or None), False
 
     def _save(self) -> None:
         if self._files and self.latest and not self._is_saved:

@@ -29,6 +29,7 @@ from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import DeviceOptions, OutputOptions, PredictOptions, Resources, Settings
 from streamkm.core.size_limits import check_limits, has_limits
 from streamkm.data.dataset import Dataset
+from streamkm.data.sketched_rows import search_width
 from streamkm.engines.devices import engine_for
 from streamkm.jobs.job import AnyPath, Job, start_job
 from streamkm.jobs.label_writing import Labeller, write_assignment
@@ -47,6 +48,7 @@ from streamkm.output.job_fingerprint import (
 )
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
+from streamkm.storage.table_views import as_dense
 
 
 def cluster(
@@ -96,12 +98,16 @@ def run_clustering(
             inputs = open_new_rows(job, data, read_options, previous, settings, local)
         else:
             inputs = open_inputs(job, data, read_options, ks, settings, local)
-        (count, width), owned = inputs.table.shape, inputs.table.owned
+        count, owned = inputs.table.shape[0], inputs.table.owned
         own_share = (
             max(job.runtime.comm.allgather(len(inputs.table.rows_of(job.runtime.comm)))) / count
         )
         init_bytes = working_bytes(
-            min(count, settings.sample or count), width, ks, settings, own_share
+            min(count, settings.sample or count),
+            search_width(inputs.table),
+            ks,
+            settings,
+            own_share,
         )
         is_limited = has_limits(described)
         require_for_labels(
@@ -117,7 +123,9 @@ def run_clustering(
         advise_probes(job, inputs.table, max(ks), settings.probes, device_options)
         provenance = job.provenance(data, read_options, inputs.table, fingerprint)
         provenance |= {"settings": described, "weights_source": job.paths_of(settings.weights)}
-        inputs = replace(inputs, table=convert_if_slow(job, inputs.table))
+        fitting = CheckpointedFit(job, earlier, inputs.table)
+        table = inputs.table if fitting.is_sparse else as_dense(inputs.table)
+        inputs = replace(inputs, table=convert_if_slow(job, table))
         inputs = with_means(job, inputs) if settings.missing == "mean" else inputs
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
         if is_limited:
@@ -126,7 +134,6 @@ def run_clustering(
             job.runtime.progress.say(job.runtime.progress.spell_options(advice))
             provenance["facts"]["advice"] = with_flags(advice)
         clock.append(time.perf_counter())
-        fitting = CheckpointedFit(job, earlier, width)
         if inputs.centers is None or fitting.latest:
             with job.runtime.memory.borrowing(init_bytes):
                 fitting.start(dataset, ks, settings)

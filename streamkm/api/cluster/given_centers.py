@@ -14,6 +14,7 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.normalization import Normalization
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import INITIALIZERS
+from streamkm.core.sparse_rows import dense, joined
 from streamkm.data.statistics import LARGEST
 from streamkm.jobs.column_matching import as_exported, mismatch, names_agree, to_match
 from streamkm.jobs.job import Job
@@ -67,9 +68,9 @@ def open_centers(job: Job, init: Any, table: Table, ks: list[int]) -> GivenCente
             f"{','.join(map(str, ks))} and the rows have {width} columns."
         )
     segments = given.segments(range(ks[0]), ks[0])
-    centers = np.concatenate([given.read(segment.start, segment.stop) for segment in segments])
+    centers = dense(joined([given.read(segment.start, segment.stop) for segment in segments]))
     centers = np.ascontiguousarray(centers[:, order], np.float64)
-    if not (np.abs(centers) <= LARGEST).all():
+    if not -LARGEST <= centers.min() <= centers.max() <= LARGEST:
         raise StreamkmError(f"The starting centers must be finite, and at most {LARGEST:g}.")
     if not run:
         return GivenCenters(centers)

@@ -24,14 +24,15 @@ from streamkm.engines.interface import EngineFactory
 from streamkm.jobs.column_matching import check_columns, read_options_for
 from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
-from streamkm.jobs.store_conversion import StoreConverter
+from streamkm.jobs.sparse_conversion import converter_for
+from streamkm.jobs.sparse_input import suited
 from streamkm.kmeans.init.initializers import likely_sample
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.scratch import ScratchArray
 from streamkm.storage.container.writer import ContainerWriter
 from streamkm.storage.table import Table
-from streamkm.storage.table_views import Filled
+from streamkm.storage.table_views import Filled, as_dense
 
 SAMPLED_AT_ONCE = 1 << 16
 
@@ -52,7 +53,7 @@ def is_named(init: Any) -> bool:
 def open_inputs(
     job: Job, data: Any, read_options: ReadOptions, ks: list[int], settings: Settings, local: bool
 ) -> ClusterInputs:
-    table = job.open_rows(data, read_options, local)
+    table = suited(job.open_rows(data, read_options, local), settings)
     count = min(table.shape[0], settings.sample or table.shape[0])
     if max(ks) > count:
         rows = (
@@ -78,6 +79,7 @@ def open_new_rows(
     job.runtime.memory.take(previous.centers.nbytes)
     table = job.open_rows(data, read_options_for(previous, read_options), local)
     check_columns(previous, table, read_options)
+    table = suited(table, settings, previous)
     centers = GivenCenters(previous.centers, previous.normalization)
     weights = _open_weights(job, table, settings, local)
     return ClusterInputs(table, weights, centers, previous.fill, previous)
@@ -85,7 +87,9 @@ def open_new_rows(
 
 def _open_weights(job: Job, table: Table, settings: Settings, local: bool) -> Table | None:
     reading = WeightOptions(features=() if table.grid else None)
-    weights = None if settings.weights is None else job.open(settings.weights, reading, local)
+    weights = (
+        None if settings.weights is None else as_dense(job.open(settings.weights, reading, local))
+    )
     if weights and weights.owned != table.owned:
         raise StreamkmError("With local=True, each rank needs one weight for each of its rows.")
     if weights and local and (settings.sample or np.inf) < table.shape[0] and job.target.output:
@@ -106,9 +110,8 @@ def convert_if_slow(job: Job, table: Table) -> Table:
     if not table.is_slow or size <= job.runtime.memory.parsed_text_bytes * job.runtime.comm.size:
         return table
     store = job.target.subfolder("input") / "rows.zarr"
-    converter = StoreConverter(table, StoreOptions())
-    converter.fill(
-        job, ContainerWriter(store, converter.arrays, job.runtime.comm, converter.inspect), {}
+    converter_for(table, StoreOptions()).write(
+        job, lambda arrays, inspect: ContainerWriter(store, arrays, job.runtime.comm, inspect), {}
     )
     stored = job.open(store)
     stored.name = table.name
@@ -147,7 +150,7 @@ def load_dataset(
         rng = CounterRng.from_seed(settings.seed).child("fit")
         sampled, weights = _sample(runtime, count, owned, settings.sample, rng, weights)
         blocks = BlockReader(table, owned, runtime, k, passes=job.passes)
-        blocks = BlockReader.over(blocks.take(sampled, ["sample"]), runtime, k, job.passes)
+        blocks = blocks.subset(sampled, ["sample"], k, job.passes)
         count = settings.sample
     else:
         keep_bytes = runtime.memory.for_rows(len(owned), table.shape[1], k, 2 * init_bytes)
@@ -157,7 +160,7 @@ def load_dataset(
         return owned.start + (own if sampled is None else int(sampled[own : own + 1][0]))
 
     def next_sample() -> Array | None:
-        is_plain = sampled is None and weights is None
+        is_plain = sampled is None and weights is None and not table.is_sparse
         return likely_sample(count, blocks.width, k, settings, owned) if is_plain else None
 
     previous = inputs.previous
@@ -168,7 +171,11 @@ def load_dataset(
         raise StreamkmError(
             f"k is {k}, and only {count - statistics.incomplete} rows are complete."
         )
-    normalization = previous.normalization if previous else normalization_for(settings, statistics)
+    normalization = (
+        previous.normalization
+        if previous
+        else normalization_for(settings, statistics, table.is_sparse)
+    )
     sizes = normalization.magnitudes(
         statistics.smallest, statistics.largest, table.dtype, blocks.width
     )

@@ -29,6 +29,7 @@ from streamkm.runtime.progress import Progress
 from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
 from streamkm.storage.files.atomic_writes import remove
 from streamkm.storage.open_input import input_paths
+from streamkm.storage.table_views import dense_for
 
 FOUND = {"similarity": "float64", "duplicate_of": "int64"}
 
@@ -75,7 +76,8 @@ def dedup(
 
 
 def _find_duplicates(run: Run, found: RunInput, threshold: float) -> OutputArrays:
-    job, table, fitted = found.job, found.table, run.attributes
+    found.table = table = dense_for(found.table, "`dedup`")
+    job, fitted = found.job, run.attributes
     job.check_same("options", lambda: (threshold, run.model.identity()))
     require_for_labels(job.runtime, table, 1)
 

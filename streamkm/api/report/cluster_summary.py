@@ -64,8 +64,8 @@ class TopRowsByCluster:
         self._bars[labels[last]] = scores[last]
 
 
-def summarize_clusters(run: Run, runtime: Runtime) -> ClusterSummary:
-    k, width = run.centers.shape
+def summarize_clusters(run: Run, width: int, runtime: Runtime) -> ClusterSummary:
+    k = len(run.sizes)
     quota = int(np.clip(min(SAMPLE_ROWS, SAMPLE_VALUES // width) // k, *SAMPLE_PER_CLUSTER))
     typical, outlying, sample = (
         TopRowsByCluster(k, EXAMPLES),

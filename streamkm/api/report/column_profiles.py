@@ -61,9 +61,8 @@ class ColumnProfiles:
 def column_profiles(run: Run, sample: SampledRows | None) -> ColumnProfiles | None:
     """The means are the centers, unless those are of unit-length rows or of other rows."""
     k, width = run.centers.shape
-    if np.count_nonzero(run.sizes) < 2 or not (
-        run.attributes.column_names or width <= WIDEST_UNNAMED
-    ):
+    is_telling = run.attributes.column_names or width <= WIDEST_UNNAMED
+    if np.count_nonzero(run.sizes) < 2 or not is_telling or run.attributes.sparse:
         return None
     are_means = run.attributes.job == "cluster" and not run.normalization.unit_length
     if not (sample or are_means):

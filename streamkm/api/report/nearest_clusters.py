@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamkm.api.run import Run
+from streamkm.core.arrays import Array
 
 NEAREST = 3
 
 
 class NearestClusters:
-    def __init__(self, run: Run) -> None:
-        self._used = np.flatnonzero(run.sizes)
-        self._centers = run.centers[self._used]
+    def __init__(self, sizes: Array, centers: Array) -> None:
+        self._used = np.flatnonzero(sizes)
+        self._centers = centers[self._used]
         self._centers -= np.median(self._centers, axis=0)
         self._norms = np.einsum("ij,ij->i", self._centers, self._centers)
 

@@ -18,12 +18,15 @@ from streamkm.api.report.other_columns import OtherColumns
 from streamkm.api.report.projection import Projection
 from streamkm.api.report.silhouette_estimate import SilhouetteEstimate
 from streamkm.api.run import Run
+from streamkm.api.top_terms import top_terms
+from streamkm.core.arrays import Array
 from streamkm.core.messages import counted, printable, rounded
 
 
 @dataclass(frozen=True)
 class ReportData:
     run: Run
+    centers: Array  # See `DenseView`.
     summary: ClusterSummary
     projection: Projection
     silhouette: SilhouetteEstimate | None
@@ -53,7 +56,8 @@ def write_page(file: BinaryIO, found: ReportData) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"rounded": rounded, "counted": counted, "grouped": "{:,}".format}
-    sizes = found.run.sizes
+    sizes, terms = found.run.sizes, top_terms(found.run)
+    has_traits = found.profiles or terms
     by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
     page = environment.get_template("page.html").generate(
         **vars(found),
@@ -62,7 +66,8 @@ def write_page(file: BinaryIO, found: ReportData) -> None:
         svg=lambda *drawing: b64encode(charts.render(*drawing)).decode(),
         examples=examples,
         has_texts=bool(texts),
-        nearest=None if found.profiles or len(by_size) < 3 else NearestClusters(found.run),
+        terms=terms,
+        nearest=None if has_traits or len(by_size) < 3 else NearestClusters(sizes, found.centers),
         listed_clusters=LISTED_CLUSTERS,
         sources=[Path(path).name for path in found.run.attributes.source or ()],
         by_size=by_size,

@@ -20,18 +20,18 @@ class Projection:
     principal: bool  # False if the plane shows the input's own columns.
 
 
-def project(run: Run, rows: Array, labels: Array) -> Projection:
+def project(run: Run, centers: Array, rows: Array, labels: Array) -> Projection:
     """The plane is fitted to the normalized `rows`, or to the centers if there are no rows."""
-    k, width = run.centers.shape
+    k, width = centers.shape
     if width > 2:
-        fitted = rows if len(rows) else run.centers
+        fitted = rows if len(rows) else centers
         origin = fitted.mean(axis=0)
         directions, shares = _principal_plane(fitted - origin)
         first, second = (f"Component {at + 1}: {shares[at]:.0%} of the variance" for at in (0, 1))
-        points, centers = ((values - origin) @ directions for values in (rows, run.centers))
+        points, centers = ((values - origin) @ directions for values in (rows, centers))
         return Projection(points, labels, centers, (first, second), principal=True)
 
-    points, centers = map(run.normalization.undo, (rows, run.centers))
+    points, centers = map(run.normalization.undo, (rows, centers))
     names = run.attributes.column_names or ["Column 1", "Column 2"]
     if width == 2:
         return Projection(points, labels, centers, (names[0], names[1]), principal=False)

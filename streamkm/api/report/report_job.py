@@ -8,12 +8,14 @@ import numpy as np
 
 from streamkm.api.report.cluster_summary import LISTED_CLUSTERS, ClusterSummary, summarize_clusters
 from streamkm.api.report.column_profiles import column_profiles
+from streamkm.api.report.dense_view import DenseView
 from streamkm.api.report.label_map import label_map
 from streamkm.api.report.projection import project
 from streamkm.api.report.sampled_rows import SampledRows, fetch_sample
 from streamkm.api.report.silhouette_estimate import estimate_silhouette
 from streamkm.api.run import Run, load
 from streamkm.api.run_input import RunInput, Source, reading_input, sources_of
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError, import_extra
 from streamkm.core.options import sort_options
 from streamkm.core.read_options import ReadOptions
@@ -60,7 +62,7 @@ def report(
     start = partial(start_unsaved_job, resources, path.parent, comm, progress)
 
     def read(found: RunInput) -> tuple[SampledRows, "OtherColumns | None"]:
-        sample, others = fetch_sample(found, run, summary.sample), None
+        sample, others = fetch_sample(found, run, view, summary.sample), None
         if found.job.runtime.comm.rank == 0 and len(run.sizes) <= LISTED_CLUSTERS:
             from streamkm.api.report.other_columns import other_columns  # Late: it needs Arrow.
 
@@ -69,9 +71,12 @@ def report(
 
     with start() as job:
         runtime, sample, others = job.runtime, None, None
-        require_for_report(runtime, run.count, *run.centers.shape)
+        view = DenseView(run)
+        require_for_report(runtime, run.count, *view.centers.shape)
         runtime.comm.on_root(lambda: prepare_output(path, run.files() + input_paths(data), force))
-        summary = runtime.comm.on_root(lambda: summarize_clusters(run, runtime))
+        summary = runtime.comm.on_root(
+            lambda: summarize_clusters(run, view.centers.shape[1], runtime)
+        )
         try:
             with reading_input(run, _sources(run, data, read_options), start, read) as rows:
                 sample, others = rows
@@ -82,7 +87,9 @@ def report(
                 runtime.progress.warn(
                     runtime.progress.spell_options(f"{error.message} {WITHOUT_ROWS}")
                 )
-        runtime.comm.on_root(lambda: _write(path, run, summary, sample, others, runtime))
+        runtime.comm.on_root(
+            lambda: _write(path, run, view.centers, summary, sample, others, runtime)
+        )
     return path
 
 
@@ -97,6 +104,7 @@ def _sources(run: Run, data: Any, options: ReadOptions) -> list[Source]:
 def _write(
     path: Path,
     run: Run,
+    centers: Array,
     summary: ClusterSummary,
     sample: SampledRows | None,
     others: "OtherColumns | None",
@@ -105,9 +113,9 @@ def _write(
     from streamkm.api.report.page import ReportData, write_page  # Late: it needs matplotlib.
 
     runtime.progress.begin("drawing")
-    estimate, rows, labels = None, run.centers[:0], np.empty(0, np.int32)
+    estimate, rows, labels = None, centers[:0], np.empty(0, np.int32)
     if sample and run.sizes.any():
-        estimate = estimate_silhouette(run, sample, summary.radii, runtime.pool)
+        estimate = estimate_silhouette(run, centers, sample, summary.radii, runtime.pool)
         rows, labels = sample.rows(estimate.scored), estimate.labels
     notice = (
         None
@@ -116,8 +124,9 @@ def _write(
     )
     report_data = ReportData(
         run,
+        centers,
         summary,
-        project(run, rows, labels),
+        project(run, centers, rows, labels),
         estimate,
         label_map(run),
         column_profiles(run, sample),

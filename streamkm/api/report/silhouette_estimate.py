@@ -33,7 +33,7 @@ class SilhouetteEstimate:
 
 
 def estimate_silhouette(
-    run: Run, sample: SampledRows, radii: Array, pool: ThreadPool
+    run: Run, centers: Array, sample: SampledRows, radii: Array, pool: ThreadPool
 ) -> SilhouetteEstimate:
     k, picks = len(run.sizes), sample.picks
     total = int(run.sizes.sum())
@@ -44,7 +44,7 @@ def estimate_silhouette(
     scored = np.flatnonzero(places < counts[picks.labels])
     labels, scores = picks.labels[scored], []
 
-    neighbours = np.concatenate([*_neighbours(run, sample, radii, scored)])
+    neighbours = np.concatenate([*_neighbours(run, centers, sample, radii, scored)])
     for cluster in np.unique(labels).tolist():
         others = np.setdiff1d(neighbours[labels == cluster], [cluster]).tolist()
         members = np.r_[tuple(map(picks.of, [cluster, *others]))]
@@ -61,13 +61,15 @@ def _rows_at(sample: SampledRows, members: Array, places: Array) -> Array:
     return sample.rows(members[places])
 
 
-def _neighbours(run: Run, sample: SampledRows, radii: Array, scored: Array) -> list[Array]:
+def _neighbours(
+    run: Run, centers: Array, sample: SampledRows, radii: Array, scored: Array
+) -> list[Array]:
     """For each scored row, the clusters whose rows are likely to be nearest to it on average.
 
     A row's mean squared distance to a cluster's rows is that to their center plus their radius².
     """
     used = np.flatnonzero(run.sizes)
-    centers = run.centers[used]
+    centers = centers[used]
     centers -= (origin := np.median(centers, axis=0))
     constant = np.einsum("ij,ij->i", centers, centers) + np.square(radii[used])
     last = min(NEIGHBOURS, len(used) - 1)  # One more, for the row's own cluster.

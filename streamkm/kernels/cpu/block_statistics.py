@@ -55,7 +55,8 @@ def block_statistics(
                 incomplete += 1
             elif len(accumulators):
                 read_row(rows, start + at, values)
-                _add_moments(accumulators, values[first:])
+                for column in range(len(accumulators)):
+                    add_moments(accumulators[column], values[first + column])
     below = least_lane(smallest)
     return (
         view(view(below, int64) + (below < np.inf), float64),
@@ -75,10 +76,9 @@ def _least(values: Any) -> Any:
 
 
 @inline
-def _add_moments(accumulators: Array, values: Array) -> None:
-    for column in range(len(accumulators)):
-        square, error = exact_product(values[column], values[column])
-        add_exactly(accumulators[column, 0], values[column])
-        add_exactly(accumulators[column, 1], square)
-        if error:
-            add_exactly(accumulators[column, 1], error)
+def add_moments(accumulators: Array, value: float) -> None:
+    square, error = exact_product(value, value)
+    add_exactly(accumulators[0], value)
+    add_exactly(accumulators[1], square)
+    if error:
+        add_exactly(accumulators[1], error)

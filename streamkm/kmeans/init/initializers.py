@@ -13,6 +13,7 @@ from streamkm.core.rng import CounterRng
 from streamkm.core.settings import PSC_INITIALIZER, Settings
 from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather_and_run
+from streamkm.data.sketched_rows import search_width
 from streamkm.kmeans.init.auto.driver import SearchDriver, schedule_for
 from streamkm.kmeans.init.auto.groups import probe
 from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, effort_for
@@ -96,7 +97,7 @@ def working_bytes(
 def _best_of_several(
     data: Dataset, ks: Sequence[int], settings: Settings, rng: CounterRng, saved: SearchState | None
 ) -> Iterator[InitialCenters]:
-    size = schedule_for(data.count, data.width, ks, settings).sample_size
+    size = schedule_for(data.count, search_width(data.blocks.table), ks, settings).sample_size
     sample = draw_sample(data, size, rng.child("sample")).take(data)
     candidates = Candidates(data, sample, max(ks), rng)
     criteria = StopCriteria(Settings.max_iter, Settings.tol)  # Not the run's own.

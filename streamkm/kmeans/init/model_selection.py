@@ -9,6 +9,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.rng import CounterRng
 from streamkm.data.dataset import Dataset
+from streamkm.data.sketched_rows import stand_in
 from streamkm.kmeans.init.sampling import stratified_indices
 from streamkm.kmeans.silhouette import Silhouettes
 
@@ -50,7 +51,7 @@ class Candidates:
     @cached_property
     def _silhouettes(self) -> tuple[Array, Silhouettes]:
         """The rows that silhouettes are taken among are drawn by weight, and serve for every k."""
-        sample, rng = self._sample, self._rng.child("silhouettes")
+        sample, rng = stand_in(self._sample), self._rng.child("silhouettes")
         scored, among = silhouette_shape(sample.count, self._largest_k)
         if sample.weighted:
             running = np.cumsum(sample.weights_at(np.arange(sample.count)))

@@ -8,6 +8,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.errors import no_weight_error
 from streamkm.core.rng import CounterRng
+from streamkm.core.sparse_rows import are_complete
 from streamkm.data.dataset import Dataset
 from streamkm.engines.interface import Block
 
@@ -54,7 +55,7 @@ def usable_weights(data: Dataset) -> Callable[[slice], Array]:
     complete = data.new_per_row(np.bool_)
 
     def mark(block: Block) -> None:
-        complete[block.rows] = np.isfinite(block.stored).all(axis=1)
+        complete[block.rows] = are_complete(block.stored)
 
     data.begin("finding complete rows")
     data.fill(["complete"], complete, mark)

@@ -5,13 +5,14 @@ from copy import copy
 from functools import cache
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamkm.core.arrays import Array, as_rows
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
+from streamkm.core.sparse_rows import Rows
 from streamkm.storage.arrays.checksums import VerifiedArray, crc32c
 from streamkm.storage.arrays.cubes import FlattenedArray, feature_axes
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes, fingerprint_values
@@ -64,13 +65,9 @@ class ArrayTable(Table):
     def name_rows(self, ids: StoredArray) -> None:
         self._ids, self.id_width = ids, ids.dtype.itemsize
 
-    def select(self, options: ReadOptions, segment_bytes: int) -> Self:
+    def select(self, options: ReadOptions, segment_bytes: int) -> Table:
         """Keep the axes and columns that the user chose."""
-        if options.id_column is not None:
-            raise StreamkmError(
-                f"--id-column is for text, Parquet and data frames, and {self.name} is an array. "
-                "To leave a column out, use --exclude."
-            )
+        self._refuse_id_column(options)
         self._flatten(feature_axes(self.name, self.all_axes, options), segment_bytes)
         picked = options.picked_among(self.shape[1], self.column_names)
         if options.columns is None and picked == [*range(self.shape[1])]:
@@ -82,6 +79,13 @@ class ArrayTable(Table):
         self.shape, self.statistics = (self.shape[0], len(picked)), None
         self.column_names = self.column_names and [self.column_names[at] for at in picked]
         return self
+
+    def _refuse_id_column(self, options: ReadOptions) -> None:
+        if options.id_column is not None:
+            raise StreamkmError(
+                f"--id-column is for text, Parquet and data frames, and {self.name} is an array. "
+                "To leave a column out, use --exclude."
+            )
 
     def _flatten(self, features: list[int], segment_bytes: int) -> None:
         count = len(self.all_axes.shape)
@@ -106,10 +110,10 @@ class ArrayTable(Table):
         if stored.decoded and (self._packing or self.dtype != stored.dtype):
             self.read_bytes += min(stored.segment_rows, self.shape[0]) * self.row_bytes
 
-    def read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Rows:
         return self._as_rows(self._stored.read(start, stop))
 
-    def take(self, indices: Array) -> Array:
+    def take(self, indices: Array) -> Rows:
         return self._as_rows(self._stored.take(indices))
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:

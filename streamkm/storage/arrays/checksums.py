@@ -8,6 +8,7 @@ from crc32c import crc32c as crc32c_of_bytes
 
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
+from streamkm.core.sparse_rows import Rows, SparseRows
 from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
 
 LOCKS = 64
@@ -16,6 +17,14 @@ LOCKS = 64
 def crc32c(values: Array, before: int = 0) -> int:
     """The checksum of the values' bytes in C order, continuing one of the bytes `before`."""
     return crc32c_of_bytes(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, before)
+
+
+def checksum_of(rows: Rows, before: int = 0) -> int:
+    """Like `crc32c`. However sparse rows are cut into parts, they give one checksum."""
+    if not isinstance(rows, SparseRows):
+        return crc32c(rows, before)
+    entries = np.rec.fromarrays([rows.columns, rows.values.astype(float)], formats="i8,f8")
+    return crc32c(np.insert(entries.view(np.ndarray), rows.starts[:-1], (-1, 0)), before)
 
 
 def check_rows(values: Array, checksum: int, first: int, file: Path | str) -> None:

@@ -41,6 +41,13 @@ def feature_axes(name: str, grid: Grid, options: ReadOptions) -> list[int]:
     return [*dict.fromkeys(known[item] for item in wanted)]
 
 
+def transposes(name: str, options: ReadOptions) -> bool:
+    """Whether the user has asked for a matrix's columns as the rows."""
+    if (axes := feature_axes(name, Grid([2, 2], ["", ""]), options)) not in ([0], [1]):
+        raise StreamkmError(f"{name} is a sparse matrix, so --features can only be 0 or 1.")
+    return axes == [0]
+
+
 class FlattenedArray(StoredArray):
     """Rows and columns each count through their axes in C order."""
 

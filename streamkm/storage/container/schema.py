@@ -33,6 +33,7 @@ class StoreAttributes(ContainerAttributes):
     kind = "store"
     survey: dict[str, Any] | None = None  # The fields of `DataStatistics`.
     missing_cells: int = 0
+    columns: int | None = None  # If the rows are sparse.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class RunAttributes(ContainerAttributes):
     settings: dict[str, Any] = field(default_factory=dict)
     candidates: list[dict[str, Any]] = field(default_factory=list)
     weights_source: list[str] | None = None
+    sparse: bool | None = None  # True if the rows were.
     probes: int | None = None  # That these labels were found with.
     exact_share: float | None = None  # Of the labels, on a sample, if there were probes.
     predicted: bool | None = None  # True if `predict` wrote the run.

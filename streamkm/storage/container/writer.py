@@ -60,7 +60,7 @@ class ContainerWriter:
         self._journal = ChunkJournal(self._format.notes, self._arrays)
         self._checksums, self._format.offsets = comm.on_root(self._prepare)
         visible(path, comm)
-        self._pending = self._unwritten_rows()
+        self._pending = self._chunks(written=False)
         self._inherited = self._chunks(written=True)
         self._is_complete = False
         self._parts: dict[tuple[str, int], dict[int, Array]] = {}  # By their first rows.
@@ -69,9 +69,9 @@ class ContainerWriter:
         self._saved = 0  # How many of those are in the journal.
         self._gathering, self._saving = threading.Lock(), threading.Lock()
 
-    def pending(self) -> list[range]:
-        """The rows that earlier attempts left to be put. The same on all ranks."""
-        return list(self._pending)
+    def pending(self, *names: str) -> list[range]:
+        """The rows that earlier attempts left to be put, in any array or in the named ones."""
+        return self._rows_of([one for one in self._pending if not names or one[0] in names])
 
     def put(self, name: str, start: int, values: Array) -> None:
         """Store rows of an array, from any thread. `values` may be reused afterwards."""
@@ -105,7 +105,7 @@ class ContainerWriter:
         for entries in self._comm.allgather(self._written):
             for name, chunk, checksum in entries:
                 self._checksums[name][chunk] = checksum
-        if lacking := self._unwritten_rows():
+        if lacking := self._rows_of(self._chunks(written=False)):
             raise RuntimeError(
                 f"Some rows in {lacking[0]} were never put into {self._format.path}."
             )
@@ -202,8 +202,8 @@ class ContainerWriter:
             for chunk in np.flatnonzero((checksums != UNWRITTEN) == written).tolist()
         ]
 
-    def _unwritten_rows(self) -> list[range]:
-        lacking = [self._arrays[name].rows_of(chunk) for name, chunk in self._chunks(written=False)]
+    def _rows_of(self, chunks: list[tuple[str, int]]) -> list[range]:
+        lacking = [self._arrays[name].rows_of(chunk) for name, chunk in chunks]
         joined: list[range] = []
         for rows in sorted(lacking, key=lambda rows: rows.start):
             if joined and rows.start <= joined[-1].stop:

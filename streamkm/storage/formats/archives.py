@@ -5,9 +5,10 @@ import shutil
 import struct
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,12 +52,16 @@ class NpzGroup(_Archive):
 
     def members(self) -> dict[str, ArrayInfo | None]:
         names = set(self._arrays)
-        if is_sparse({}, names) or {"data", "format", "shape"} <= names:
-            return {"": None}
-        return {
+        sparse = {"": None} if is_sparse({}, names) or {"data", "format", "shape"} <= names else {}
+        return sparse | {
             name: ArrayInfo(shape[:: -1 if is_reversed else 1], dtype, is_reversed=is_reversed)
             for name, (_, shape, is_reversed, dtype, _) in self._arrays.items()
         }
+
+    def attributes_at(self, name: str) -> Mapping[str, Any]:
+        """SciPy keeps the layout of a sparse matrix in an array."""
+        with library_errors(self.path), np.load(self.path) as arrays:
+            return {"encoding-type": arrays["format"].item()} if "format" in arrays else {}
 
     def open(self, name: str, mapped: bool, is_own: bool = False) -> StoredArray:
         entry, shape, is_reversed, dtype, offset = self._arrays[name]

@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 _DESCRIBED = (
     *("name", "shape", "dtype", "segment_starts", "decoded", "is_slow", "read_bytes", "id_width"),
-    *("column_names", "has_header", "grid", "facts", "is_flat", "id_type"),
+    *(
+        "column_names",
+        "has_header",
+        "grid",
+        "facts",
+        "is_flat",
+        "id_type",
+        "is_sparse",
+        "row_entries",
+    ),
 )
 
 

@@ -6,12 +6,14 @@ from functools import partial
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions, listed_items
 from streamkm.storage.arrays.array_table import ArrayTable, check_numbers
-from streamkm.storage.arrays.cubes import BAND_AXES
+from streamkm.storage.arrays.cubes import BAND_AXES, transposes
 from streamkm.storage.arrays.fingerprints import fingerprint_files
+from streamkm.storage.arrays.row_sorting import RowSorter
 from streamkm.storage.arrays.stored_array import NUMBER_KINDS
 from streamkm.storage.formats import single_cell
 from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo
 from streamkm.storage.formats.coordinates import auxiliary, grid_of
+from streamkm.storage.formats.sparse_members import open_sparse
 from streamkm.storage.formats.unread import unread
 from streamkm.storage.table import Table
 from streamkm.storage.table_views import SideBySide, with_chosen_columns
@@ -22,7 +24,7 @@ Members = Mapping[str, ArrayInfo | None]
 
 
 def open_members(
-    group: ArrayGroup, options: ReadOptions, mapped: bool, segment_bytes: int
+    group: ArrayGroup, options: ReadOptions, mapped: bool, segment_bytes: int, sorter: RowSorter
 ) -> Table:
     """One array, or several as the bands of a raster."""
     members = group.members()
@@ -31,6 +33,12 @@ def open_members(
         if any("pandas_type" in group.attributes_at(parent) for parent in parents):
             raise unread(group.path, "pandas")
     names = _chosen(group, members, options)
+    if len(names) == 1 and members[names[0]] is None:
+        is_turned = transposes(title := _title(group, name := names[0]), options)
+        sparse = open_sparse(group, members, name, title, mapped, sorter, is_turned)
+        if not is_turned:
+            single_cell.add_names(sparse, group, members, name)
+        return sparse.select(options, segment_bytes)
     tables = [_open(group, members, name, mapped) for name in names]
     if len(tables) == 1:
         return tables[0].select(options, segment_bytes)
@@ -58,7 +66,7 @@ def _chosen(group: ArrayGroup, members: Members, options: ReadOptions) -> list[s
         main = single_cell.main_matrix(group, members)
         if main is None and (len(candidates) == 1 or group.is_object):
             return candidates
-        if main is not None and members.get(main) is not None:
+        if main is not None and main in members:
             return [main]
         wanted = options.fallback("dataset")
     names = [wanted] if wanted in members else [str(item) for item in listed_items(wanted or ())]
@@ -69,7 +77,7 @@ def _chosen(group: ArrayGroup, members: Members, options: ReadOptions) -> list[s
     more = f" and {len(candidates) - MOST_LISTED} more" if candidates[MOST_LISTED:] else ""
     problem = "holds several arrays" if options.dataset is None else f"has no array {wanted!r}"
     if options.dataset is None and main is not None:
-        problem = f"has no dense {main}"
+        problem = f"has no {main}"
     shapes = [member.shape for name in candidates if (member := members[name]) and member.axes]
     bands = " To use several as bands, list them with commas." * (len(set(shapes)) < len(shapes))
     raise StreamkmError(
@@ -96,13 +104,14 @@ def _describe(name: str, member: ArrayInfo | None) -> str:
     return f"{name} ({' × '.join(map(str, member.shape)) if member else 'sparse'})"
 
 
+def _title(group: ArrayGroup, name: str) -> str:
+    return f"{name} in {group.path}" if name else str(group.path)
+
+
 def _open(group: ArrayGroup, members: Members, name: str, mapped: bool) -> ArrayTable:
-    title = f"{name} in {group.path}" if name else str(group.path)
+    title = _title(group, name)
     if (member := members[name]) is None:
-        raise StreamkmError(
-            f"{title} is a sparse matrix, and rows must be dense. "
-            "Reduce it first, by PCA for example, or name a dense array with --dataset."
-        )
+        raise StreamkmError(f"{title} is a sparse matrix, so it cannot be one of several bands.")
     check_numbers(title, member.shape, member.dtype)
     dataset, files = {"dataset": name} if name else {}, partial(group.files, name)
     is_reversed = "MATLAB_class" in member.attributes or single_cell.is_transposed(

@@ -209,6 +209,5 @@ def _walk(node: Any, name: str, above: set[Any]) -> Iterator[tuple[str, ArrayInf
     elif isinstance(node, h5py.Group) and node.id not in above:  # Links can form a loop.
         if is_sparse(node.attrs, set(node)):
             yield name, None
-            return
         for child in node:
             yield from _walk(node.get(child), f"{name}/{child}".lstrip("/"), above | {node.id})

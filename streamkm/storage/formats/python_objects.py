@@ -3,6 +3,7 @@
 import mmap
 import sys
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,18 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.storage.arrays.array_table import ArrayTable, check_numbers
-from streamkm.storage.arrays.chunked import LibraryDecodedArray
+from streamkm.storage.arrays.chunked import LibraryDecodedArray, library_errors
 from streamkm.storage.arrays.fingerprints import fingerprint_files
+from streamkm.storage.arrays.sparse_table import Compressed, SparseTable
 from streamkm.storage.arrays.stored_array import MemoryArray, StoredArray, from_bfloat16
+from streamkm.storage.arrays.text_ids import as_ids
 from streamkm.storage.files.byte_ranges import should_map
 from streamkm.storage.formats.array_group import ArrayInfo
 from streamkm.storage.formats.xarray_objects import LazyArray
 from streamkm.storage.formats.zarr_folder import describe
 from streamkm.storage.grid import Grid
+
+MANY_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -99,11 +104,16 @@ def open_object(data: Any, io: str) -> ArrayTable:
     if is_instance(data, "dask.array", "Array"):
         check_numbers(name := "the Dask array", data.shape, data.dtype)
         return ArrayTable(LazyArray(name, data), name, None, {})
-    if hasattr(data, "nnz") or getattr(data, "is_sparse", False) is True:
-        raise StreamkmError(
-            "The data is a sparse matrix, and rows must be dense. "
-            "Call its toarray(), or reduce it first, by truncated SVD for example."
-        )
+    if is_sparse_frame(data):
+        table = open_object(ArrayWithColumnNames(data.sparse.to_coo(), [*map(str, data)]), io)
+        is_numbered = np.array_equal(data.index, np.arange(len(data)))
+        if not is_numbered and (ids := as_ids(MemoryArray(data.index.to_numpy()))):
+            table.name_rows(ids)
+        return table
+    if is_sparse(data):
+        return _open_sparse(data)
+    if hasattr(data, "nnz") or str(getattr(data, "layout", "")).startswith("torch.sparse"):
+        raise StreamkmError("Of sparse matrices, only SciPy's are read. Convert this one to that.")
     if is_instance(data, "torch", "Tensor"):
         data = data.detach().cpu()
         if str(data.dtype) == "torch.bfloat16":
@@ -113,6 +123,27 @@ def open_object(data: Any, io: str) -> ArrayTable:
     # A mapping that was written to may change its file's time at any later moment.
     read_only = isinstance(data, np.memmap) and data.mode == "r"
     return NumpyTable(as_array(data), files_behind(data) if read_only else [])
+
+
+def is_sparse(data: Any) -> bool:
+    return _is_any(data, "scipy.sparse.sparray", "scipy.sparse.spmatrix")
+
+
+def is_sparse_frame(data: Any) -> bool:
+    """One of pandas' with sparse numbers alone. A few such columns are read as any others are."""
+    if not is_instance(data, "pandas", "DataFrame") or data.shape[1] < MANY_COLUMNS:
+        return False
+    return all(getattr(kind, "fill_value", None) == 0 for kind in {*data.dtypes})
+
+
+def _open_sparse(matrix: Any) -> SparseTable:
+    """Any other layout than CSR is copied."""
+    with library_errors(name := "the sparse matrix"):
+        if matrix.format == "csc":  # SciPy would write past its arrays.
+            copy(matrix).check_format()
+        rows = (matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix).tocsr()
+    parts = Compressed.in_memory(rows.data, rows.indices, rows.indptr, rows.shape[1])
+    return SparseTable(parts, name)
 
 
 def _open_h5py(dataset: Any, io: str) -> ArrayTable:

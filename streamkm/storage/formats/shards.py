@@ -12,6 +12,7 @@ import numpy as np
 from streamkm.core.arrays import Array, row_type
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import listed
+from streamkm.core.sparse_rows import Rows, SparseRows, joined
 from streamkm.storage.arrays.chunked import USUAL_SEGMENT
 from streamkm.storage.arrays.text_ids import encoded
 from streamkm.storage.columns.roles import IDS, PASSED_OVER, SET_ASIDE
@@ -38,6 +39,9 @@ class ShardedTable(Table):
         self.name, self.shape = name, (self._starts[-1], tables[0].shape[1])
         self.column_names = _common_columns(tables)
         self.dtype = row_type(np.result_type(*{table.dtype for table in tables}))
+        self.is_sparse = any(table.is_sparse for table in tables)
+        self.row_entries = max(t.row_entries if t.is_sparse else t.shape[1] for t in tables)
+        self.row_entries *= self.is_sparse
         self.decoded = any(table.decoded for table in tables)
         placed = zip(self._starts, tables, strict=False)
         self.segment_starts = [
@@ -58,15 +62,11 @@ class ShardedTable(Table):
             self.id_width, self.facts[IDS] = self._names.itemsize, "the files' names"
             self.id_type = "string"
 
-    def read(self, start: int, stop: int) -> Array:
-        parts = [table.read(first, last) for table, first, last in self._parts(start, stop)]
-        if len(parts) == 1:
-            return parts[0].astype(self.dtype, copy=False)
-        return np.concatenate([np.empty((0, self.shape[1]), self.dtype), *parts], dtype=self.dtype)
+    def read(self, start: int, stop: int) -> Rows:
+        return self._joined([table.read(*own) for table, *own in self._parts(start, stop)])
 
-    def head(self, count: int) -> Array:
-        parts = [table.head(last) for table, _, last in self._parts(0, count)]
-        return np.concatenate(parts, dtype=self.dtype)
+    def head(self, count: int) -> Rows:
+        return self._joined([table.head(last) for table, _, last in self._parts(0, count)])
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         if self._names is not None:
@@ -89,14 +89,17 @@ class ShardedTable(Table):
         parts = [table.content(share) for table in self._tables]
         return zlib.crc32(repr(parts).encode())
 
-    def take(self, indices: Array) -> Array:
+    def take(self, indices: Array) -> Rows:
         shard = bisect_right(self._starts, indices[0]) - 1
-        rows = self._tables[shard].take(indices - self._starts[shard])
-        return rows.astype(self.dtype, copy=False)
+        return self._joined([self._tables[shard].take(indices - self._starts[shard])])
 
     def identity(self) -> dict[str, Any]:
         shards = zip(self._labels, self._tables, strict=True)
         return {"shards": [{"name": label, **table.identity()} for label, table in shards]}
+
+    def _joined(self, parts: list[Rows]) -> Rows:
+        rows = joined(parts or [np.empty((0, self.shape[1]))]).astype(self.dtype, copy=False)
+        return SparseRows.of(rows) if self.is_sparse else rows
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Table, int, int]]:
         while start < stop:

@@ -1,4 +1,4 @@
-"""AnnData and loom: which matrix is the data, which way round it lies, and its names."""
+"""AnnData, loom and 10x: which matrix is the data, which way round it lies, and its names."""
 
 from collections.abc import Mapping
 
@@ -31,6 +31,8 @@ def add_names(table: ArrayTable, group: ArrayGroup, members: Members, name: str)
     elif _is_anndata(group, members) and top in ("X", "layers", "obsm", "raw"):
         cells = _index_of(group, "obs")
         genes = [] if top == "obsm" else _index_of(group, "raw/var" if top == "raw" else "var")
+    elif f"{name}/barcodes" in members:  # 10x Genomics.
+        cells, genes = [f"{name}/barcodes"], [f"{name}/features/name", f"{name}/gene_names"]
 
     def find(names: list[str], axis: int) -> str | None:
         shape = (*table.all_axes.shape, 1)[axis : axis + 1]

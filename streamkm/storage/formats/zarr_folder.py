@@ -159,11 +159,11 @@ def _layout(array: Any, folder: Path) -> _ChunkLayout | None:
 def _walk(node: Any) -> Iterator[tuple[str, ArrayInfo | None]]:
     if hasattr(node, "shape"):
         yield node.path, describe(node)
-    elif is_sparse(node.attrs, set(children := dict(node.members()))):
+        return
+    if is_sparse(node.attrs, set(children := dict(node.members()))):
         yield node.path, None
-    else:
-        for name in sorted(children):
-            yield from _walk(children[name])
+    for name in sorted(children):
+        yield from _walk(children[name])
 
 
 def describe(array: Any) -> ArrayInfo:

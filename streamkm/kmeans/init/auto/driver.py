@@ -13,6 +13,7 @@ from streamkm.core.size_limits import SizeLimits, has_limits
 from streamkm.data.dataset import Dataset
 from streamkm.data.local_dataset import gather
 from streamkm.data.partition import Snapshot
+from streamkm.data.sketched_rows import search_width, stand_in
 from streamkm.kernels.search.encoding import WIDEST_INT8
 from streamkm.kmeans.init.auto.far_rows import WITH_FAR_ROWS, with_far_rows
 from streamkm.kmeans.init.auto.limited_search import LimitedSearch
@@ -21,6 +22,7 @@ from streamkm.kmeans.init.auto.search import Search
 from streamkm.kmeans.init.model_selection import Candidates
 from streamkm.kmeans.init.sampling import Sample, draw_sample
 from streamkm.kmeans.state import InitialCenters, SearchState
+from streamkm.kmeans.update import update
 
 METHOD = 2  # A checkpoint of a search by another method is of no use.
 
@@ -31,14 +33,15 @@ def schedule_for(count: int, width: int, ks: Sequence[int], settings: Settings) 
 
 
 class SearchDriver:
-    _rows: Dataset  # The sample.
+    _sample: Dataset
+    _rows: Dataset  # The same, or its dense stand-in.
     _search: Search
     _candidates: Candidates
 
     def __init__(self, data: Dataset, ks: Sequence[int], settings: Settings) -> None:
         self._data, self._rng = data, CounterRng.from_seed(settings.seed)
         self._settings = settings
-        self._schedule = schedule_for(data.count, data.width, ks, settings)
+        self._schedule = schedule_for(data.count, search_width(data.blocks.table), ks, settings)
         self._wider: Sample | None = None  # The sample with far rows, once the search has those.
 
     def run(
@@ -53,7 +56,8 @@ class SearchDriver:
         (centers, prices), slots = self._result(), np.resize(partition.live(), k)
         neighbours, is_int8 = partition.neighbours, partition.sample.form.is_int8
         scores, size = self._candidates.scores, self._rows.count
-        del partition, self._search, self._rows, self._candidates  # Their memory is needed now.
+        # Their memory is needed now.
+        del partition, self._search, self._sample, self._rows, self._candidates
         groups = probe(centers)
         may_lack_rows = size < data.count - data.incomplete and k > 1 and not self._wider
         if may_lack_rows and not self._settings.balanced:  # Far rows could not have their own.
@@ -63,7 +67,8 @@ class SearchDriver:
                 labels = 2 * slots[data.labels[wider.own]]
                 del centers
                 data.forget_assignment()
-                self._wider, self._rows = wider, wider.take(data)
+                self._wider = wider
+                self._take_sample(wider)
                 self._begin(is_int8, k)
                 start = Snapshot(labels, neighbours)
                 self._search.restore(start, self._search.seeds, share=1)
@@ -87,23 +92,34 @@ class SearchDriver:
             sample = self._wider = Sample(WITH_FAR_ROWS, own, weights[first : first + len(own)])
         else:
             sample = draw_sample(data, self._schedule.sample_size, self._rng.child("sample"))
-        self._rows = sample.take(data)
+        self._take_sample(sample)
         if saved:
             self._resume(saved)
         else:
-            self._begin(is_int8=WIDEST_FLOAT < data.width <= WIDEST_INT8)
+            self._begin(is_int8=WIDEST_FLOAT < self._rows.width <= WIDEST_INT8)
         yield from self._take_steps(resumable)
         return sample
 
     def centers(self) -> Array:
         """If the sample has too few distinct rows for k, some repeat."""
-        return self._search.partition.centers(self._steps[-1].k)
+        partition, sample, k = self._search.partition, self._sample, self._steps[-1].k
+        if sample.width == self._rows.width:
+            return partition.centers(k)
+        labels = partition.live().searchsorted(self._search.labels()).astype(np.int32)
+        origins = np.zeros((k, sample.width))
+        centers = update(sample, origins, sample.adopt(origins, labels)).centers
+        sample.forget_assignment()
+        return centers
+
+    def _take_sample(self, sample: Sample) -> None:
+        self._sample = sample.take(self._data)
+        self._rows = stand_in(self._sample)
 
     def _result(self) -> tuple[Array, Array | None]:
         """The centers, and their prices if size limits have needed any."""
         search, centers = self._search, self.centers()
         if isinstance(search, LimitedSearch) and search.partition.prices.any():
-            return search.settled(centers)
+            return search.settled(self._sample, centers)
         return centers, None
 
     def _take_steps(self, resumable: bool) -> Iterator[InitialCenters]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.size_limits import SizeLimits
+from streamkm.data.dataset import Dataset
 from streamkm.data.limits.exchange import choose_moves
 from streamkm.data.limits.limited_dataset import LimitedDataset
 from streamkm.kmeans.init.auto.schedule import Step
@@ -71,9 +72,9 @@ class LimitedSearch(Search):
             self._priced_sweeps(3 * self._schedule.effort.sweeps, LAST_SCANS)
         super().finish(step)
 
-    def settled(self, centers: Array) -> tuple[Array, Array]:
+    def settled(self, sample: Dataset, centers: Array) -> tuple[Array, Array]:
         """With their prices. Sweeps cannot span wide gaps, so a sample is also iterated on."""
-        partition, sample, k = self.partition, self.sample.rows, len(centers)
+        partition, k = self.partition, len(centers)
         prices = (
             partition.prices[np.resize(partition.live(), k)].astype(float) / self.sample.unit**2
         )

@@ -15,9 +15,10 @@ from streamkm.core.arrays import Array, row_type
 from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions, listed_items
+from streamkm.core.sparse_rows import WIDEST_MADE_DENSE, Rows, SparseRows, joined
 from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
-from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.checksums import checksum_of, crc32c
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
 from streamkm.storage.columns.arrow_values import as_arrow, fixed_width, values_of
 from streamkm.storage.columns.records import Records
@@ -26,12 +27,13 @@ from streamkm.storage.formats.arrow import column_types as kinds
 from streamkm.storage.formats.arrow.batch_records import batch_records
 from streamkm.storage.formats.arrow.column_choice import select_columns
 from streamkm.storage.formats.arrow.source import BatchSource, arrow_errors
-from streamkm.storage.formats.arrow.vectors import flattened
+from streamkm.storage.formats.arrow.vectors import flattened, has_sparse, spark_entries
 from streamkm.storage.formats.python_objects import NumpyTable
 from streamkm.storage.table import Table
 from streamkm.storage.table_views import with_chosen_columns
 
 PRINTED_BYTES = 24  # Of a number in text.
+HEAD_ROWS = 256
 IDS_AT_ONCE = 1 << 16
 
 
@@ -62,7 +64,11 @@ class ArrowTable(Table):
         self.shape = (source.rows, self._vector_width(*types) if chosen.listed else len(names))
         if not chosen.listed:  # pandas numbers the columns that have no names.
             self.column_names, self.has_header = names, not all(map(str.isdigit, names))
-        row_bytes = self.shape[1] * (PRINTED_BYTES if self.is_slow else self.dtype.itemsize)
+        is_spark = chosen.listed and kinds.is_spark_vector(*types)
+        if is_spark and has_sparse(head := next(source.scan(chosen.values, HEAD_ROWS)).column(0)):
+            self.is_sparse, self.dtype = True, np.dtype(np.float64)
+            self.row_entries = len(spark_entries(head).rows) / len(head)
+        row_bytes = self.shape[1] * PRINTED_BYTES if self.is_slow else self.row_bytes
         self._read, self.segment_starts, self.read_bytes = source.reader(chosen.values, row_bytes)
         if self.is_slow and not self.decoded:  # Parsing takes several times the text's size.
             self.segment_starts = range(0, source.rows, MIB // max(row_bytes, 1) + 1)
@@ -84,7 +90,7 @@ class ArrowTable(Table):
             return self._source.identity | {"reading": self._reading}
         checksum = 0
         for rows in self.segments(range(self.shape[0]), 4 * MIB // self.row_bytes + 1):
-            checksum = crc32c(self.read(rows.start, rows.stop), checksum)
+            checksum = checksum_of(self.read(rows.start, rows.stop), checksum)
         return {"shape": [*self.shape], "type": self.dtype.str, "crc32c": checksum}
 
     def files(self) -> list[Path]:
@@ -96,11 +102,11 @@ class ArrowTable(Table):
             checksum = crc32c(ids.astype(f"S{self.id_width}"), checksum)
         return checksum
 
-    def read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Rows:
         with self._errors():
             return self._rows(self._read(start, stop), start)
 
-    def head(self, count: int) -> Array:
+    def head(self, count: int) -> Rows:
         batches, found = [], 0
         with self._errors():
             for batch in self._source.scan(self._chosen.values, count):
@@ -130,29 +136,43 @@ class ArrowTable(Table):
     def _errors(self) -> AbstractContextManager[None]:
         return arrow_errors(self.name, self._source.facts["format"])
 
-    def _rows(self, batches: Iterable[pa.RecordBatch], start: int) -> Array:
+    def _rows(self, batches: Iterable[pa.RecordBatch], start: int) -> Rows:
         parts = []
         for batch in filter(len, batches):
             listed = self._chosen.listed
             parts.append(self._vectors(batch.column(0), start) if listed else self._columns(batch))
             start += len(batch)
-        if len(parts) == 1:
-            return np.require(parts[0], requirements="A")
-        return np.concatenate([np.empty((0, self.shape[1]), self.dtype), *parts])
+        rows = joined(parts or [np.empty((0, self.shape[1]), self.dtype)])
+        return SparseRows.of(rows) if self.is_sparse else np.require(rows, requirements="A")
 
-    def _vectors(self, vectors: pa.Array, first_row: int) -> Array:
+    def _vectors(self, vectors: pa.Array, first_row: int) -> Rows:
         """A null or empty list is a missing vector."""
+        if self.is_sparse:
+            return self._sparse_vectors(vectors, first_row)
         (values, lengths), width = flattened(vectors, self.dtype), self.shape[1]
-        if len(wrong := np.flatnonzero((lengths != width) & (lengths > 0))):
-            raise StreamkmError(
-                f"{self.name}, row {first_row + wrong[0] + 1}: {self._names[0]!r} has "
-                f"{lengths[wrong[0]]} numbers, but the first vector has {width}."
-            )
+        self._check_lengths(lengths, first_row)
         if lengths.all():
             return values.reshape(-1, width)
         rows = np.full((len(vectors), width), np.nan, self.dtype)
         rows[lengths > 0] = values.reshape(-1, width)
         return rows
+
+    def _sparse_vectors(self, vectors: pa.Array, first_row: int) -> SparseRows:
+        *entries, lengths = spark_entries(vectors)
+        self._check_lengths(lengths, first_row)
+        # One NaN marks a missing vector. It needs them all only if it may be filled in.
+        marked = self.shape[1] if self.shape[1] <= WIDEST_MADE_DENSE else 1
+        gaps = np.broadcast_arrays(np.flatnonzero(lengths == 0)[:, None], np.arange(marked), np.nan)
+        rows, columns, values = map(np.append, entries, gaps)
+        return SparseRows.from_entries(rows, columns, values, (len(vectors), self.shape[1]))
+
+    def _check_lengths(self, lengths: Array, first_row: int) -> None:
+        width = self.shape[1]
+        if len(wrong := np.flatnonzero((lengths != width) & (lengths > 0))):
+            raise StreamkmError(
+                f"{self.name}, row {first_row + wrong[0] + 1}: {self._names[0]!r} has "
+                f"{lengths[wrong[0]]} numbers, but the first vector has {width}."
+            )
 
     def _columns(self, batch: pa.RecordBatch) -> Array:
         columns, kind = batch.columns, pa.from_numpy_dtype(self.dtype)

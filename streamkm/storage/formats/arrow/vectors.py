@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkm.core.arrays import MAX_COLUMNS, Array
+from streamkm.core.arrays import MAX_SPARSE_COLUMNS, Array
 from streamkm.storage.columns.arrow_values import values_of
 from streamkm.storage.formats.arrow import column_types as kinds
 
@@ -40,8 +40,13 @@ def flattened(vectors: pa.Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     vectors = kinds.undictionaried(getattr(vectors, "storage", vectors))
     if kinds.is_text(vectors.type):
         return _parsed(vectors.cast(pa.large_string()), dtype)
+    if kinds.is_spark_vector(vectors.type) and not has_sparse(vectors):
+        return flattened(vectors.flatten()[-1], dtype)
     if kinds.is_spark_vector(vectors.type):
-        return _densified(vectors)
+        found = spark_entries(vectors)
+        values = np.zeros(found.lengths.sum())
+        values[(found.lengths.cumsum() - found.lengths)[found.rows] + found.places] = found.values
+        return values, found.lengths
     if pa.types.is_struct(vectors.type):
         return flattened(vectors.flatten()[kinds.vector_fields(vectors.type)[0]], dtype)
     lengths, items = _whole_numbers(pc.list_value_length(vectors)), vectors.flatten()
@@ -67,23 +72,33 @@ def _parsed(texts: pa.Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     return flattened(pc.ascii_split_whitespace(bare), dtype)
 
 
-def _densified(vectors: pa.Array) -> tuple[Array, Array]:
+class SparkEntries(NamedTuple):
+    rows: Array
+    places: Array
+    values: Array
+    lengths: Array  # Of each vector.
+
+
+def has_sparse(vectors: pa.Array) -> bool:
+    """Whether these are Spark's vectors, and some of them are sparse."""
+    if not kinds.is_spark_vector(vectors.type):
+        return False
+    return bool(((_whole_numbers(vectors.flatten()[0]) == 0) & ~kinds.is_null(vectors)).any())
+
+
+def spark_entries(vectors: pa.Array) -> SparkEntries:
     kind, size, indices, numbers = vectors.flatten()
     values, counts = flattened(numbers, np.dtype("float64"))
     is_sparse = _whole_numbers(kind) == 0
-    if not (is_sparse & ~kinds.is_null(vectors)).any():
-        return values, counts
     lengths = np.where(is_sparse, _whole_numbers(size), counts)
     rows, stated = np.repeat(np.arange(len(counts)), counts), _whole_numbers(indices.flatten())
     places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
     if len(stated) == is_sparse[rows].sum():
         places[is_sparse[rows]] = stated
     is_outside = ((places < 0) | (places >= lengths[rows])).any()
-    if len(stated) != is_sparse[rows].sum() or is_outside or lengths.max() > MAX_COLUMNS:
-        raise pa.ArrowInvalid(f"a sparse vector is faulty, or longer than {MAX_COLUMNS:,}")
-    dense = np.zeros(lengths.sum())
-    dense[(lengths.cumsum() - lengths)[rows] + places] = values
-    return dense, lengths
+    if len(stated) != is_sparse[rows].sum() or is_outside or lengths.max() > MAX_SPARSE_COLUMNS:
+        raise pa.ArrowInvalid(f"a sparse vector is faulty, or longer than {MAX_SPARSE_COLUMNS:,}")
+    return SparkEntries(rows, places, values, lengths)
 
 
 def _whole_numbers(array: pa.Array) -> Array:

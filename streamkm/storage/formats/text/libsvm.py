@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamkm.core.arrays import MAX_COLUMNS, Array
+from streamkm.core.arrays import MAX_SPARSE_COLUMNS, Array
+from streamkm.core.sparse_rows import SparseRows
 from streamkm.storage.formats.text.cell_kinds import NUMBER
 from streamkm.storage.formats.text.cells import BLANK, split_cells
 from streamkm.storage.formats.text.lines import Lines
@@ -25,10 +26,9 @@ class LibsvmEntries:
     indices: Array
     values: Array
 
-    def dense(self, count: int, indices: range) -> Array:
-        values = np.zeros((count, len(indices)))
-        values[self.rows, self.indices - indices.start] = self.values
-        return values
+    def as_rows(self, count: int, indices: range) -> SparseRows:
+        columns = self.indices - indices.start
+        return SparseRows.from_entries(self.rows, columns, self.values, (count, len(indices)))
 
 
 def is_libsvm(lines: Lines) -> bool:
@@ -70,9 +70,11 @@ def parse_entries(rows: Lines) -> LibsvmEntries:
         )
     except NotANumber as error:
         refuse(pairs[error.index :], "is not index:value.")
-    valid = (indices >= 0) & (indices <= MAX_COLUMNS) & (indices == np.floor(indices))
-    refuse(pairs[~valid], f"needs a whole index within the limit of {MAX_COLUMNS:,} columns.")
-    keys = lines[pairs] * (MAX_COLUMNS + 1) + indices
+    valid = (indices >= 0) & (indices <= MAX_SPARSE_COLUMNS) & (indices == np.floor(indices))
+    refuse(
+        pairs[~valid], f"needs a whole index within the limit of {MAX_SPARSE_COLUMNS:,} columns."
+    )
+    keys = lines[pairs] * (MAX_SPARSE_COLUMNS + 1) + indices
     order = np.argsort(keys, kind="stable")
     refuse(pairs[order[1:][np.diff(keys[order]) == 0]], "repeats an index of its row.")
     return LibsvmEntries(lines[pairs], indices.astype(np.int64), values)

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from streamkm.core.arrays import Array
 from streamkm.core.read_options import ReadOptions
+from streamkm.core.sparse_rows import Rows, joined, take_columns
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_TEXT_BYTE
 from streamkm.storage.arrays.fingerprints import fingerprint_bytes
@@ -27,6 +27,7 @@ from streamkm.storage.formats.text.text_file import TextFile
 from streamkm.storage.formats.text.typed_cells import TypedCells
 from streamkm.storage.table import Table
 
+ENTRY_BYTES = 12  # A guess, for libsvm.
 # A thread asks for the ids of the rows that it has just parsed. One place serves all shards.
 _last_read = threading.local()
 
@@ -74,8 +75,9 @@ class TextTable(Table):
         if names:
             self.column_names = interned(tuple(names[at] for at in self._columns))
         self.shape = (int(self._edges[-1]), len(self._columns))
-        self.has_header, self._dense_bytes = bool(names), 8 * row_count.segment_bytes
-        if self._dialect.sparse:
+        self.has_header, self.is_sparse = bool(names), self._dialect.sparse
+        if self.is_sparse:
+            self.row_entries = file.size / max(self.shape[0], 1) / ENTRY_BYTES
             self.seen = [segment.indices for segment in self._segments if segment.indices]
             self.settle_indices(options, self.seen)
 
@@ -85,11 +87,8 @@ class TextTable(Table):
         if (fitted := options.fallback("first_index")) is not None and fitted <= first:
             first, stop = fitted, max(stop, fitted + options.fallback("width"))
         self.first_index, self._indices = first, range(first, stop)
-        self._columns = interned(tuple(options.picked_among(stop - first, None)))
-        self.shape = (self.shape[0], len(self._columns))
-        # A short segment can be huge when dense, so it is read in parts.
-        step = max(self._dense_bytes // (8 * (stop - first)), 1)
-        self.segment_starts = [cut for pair in pairwise(self._edges) for cut in range(*pair, step)]
+        self._picked = options.narrowed_to(len(self._indices), None)
+        self.shape = (self.shape[0], len(self._indices if self._picked is None else self._picked))
 
     def identity(self) -> dict[str, Any]:
         return self._identity
@@ -100,20 +99,20 @@ class TextTable(Table):
     def content(self, share: float) -> int:
         return fingerprint_bytes(self.files(), share)
 
-    def read(self, start: int, stop: int) -> Array:
-        values, ids = [np.empty((0, self.shape[1]))], []
+    def read(self, start: int, stop: int) -> Rows:
+        values, ids = [], []
         for segment, wanted in self._parts(start, stop):
             with self._rows(segment, wanted) as rows:
-                if self._dialect.sparse:
-                    dense = parse_entries(rows).dense(len(rows), self._indices)
-                    values.append(dense.take(self._columns, axis=1))
+                if self.is_sparse:
+                    found = parse_entries(rows).as_rows(len(rows), self._indices)
+                    values.append(take_columns(found, self._picked) if self._picked else found)
                     continue
                 cells = split_rows(rows, self._dialect)
                 values.append(parse_rows(rows, cells, self._dialect))
                 if self.id_width:
                     ids.append(parse_text(rows, cells, self._dialect, self._dialect.id_column))
         _last_read.ids = {(self._token, start, stop): ids}
-        return values[1] if len(values) == 2 else np.concatenate(values)
+        return joined(values or [np.empty((0, self.shape[1]))])
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         parsed = getattr(_last_read, "ids", {}).get((self._token, start, stop))
