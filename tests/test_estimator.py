@@ -30,7 +30,8 @@ def fitted(rows=ROWS, k=4, **options):
 @estimator_checks.parametrize_with_checks(
     [KMeans(3, max_iter=5, init="k-means++")],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "scikit-learn's KMeans fails it too"
+        f"check_sample_weight_equivalence_on_{kind}_data": "scikit-learn's KMeans fails it too"
+        for kind in ("dense", "sparse")
     },
 )
 def test_scikit_learns_checks(estimator, check):

@@ -43,6 +43,11 @@ def aligned(
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
+def as_slice(indices: Array) -> slice | Array:
+    """Ascending indices as a slice if they have no gaps, since that takes a view."""
+    return slice(indices[0], indices[-1] + 1) if np.ptp(indices) < len(indices) else indices
+
+
 def split_by_interval(indices: Array, length: int) -> list[Array]:
     """Ascending indices in parts, one for each interval of `length` that holds any."""
     return np.split(indices, np.flatnonzero(np.diff(indices // length)) + 1) if len(indices) else []

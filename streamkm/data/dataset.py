@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.distance import padded
 from streamkm.core.errors import no_weight_error
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization, quantum_of
@@ -19,7 +18,6 @@ from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.probing import CenterGrouping
 from streamkm.data.top_rows import VALUES_AT_ONCE, TopDistinctRows, merge_largest, own_largest
 from streamkm.engines.interface import Block, ClusterSums, Engine, EngineFactory
-from streamkm.kernels.cpu.accumulate import take_means
 from streamkm.runtime.scratch import ScratchArray
 
 T = TypeVar("T")
@@ -131,15 +129,13 @@ class Dataset:
         self, sums: ClusterSums, clusters: Array, centers: Array
     ) -> tuple[Array, Array, Array]:
         """These clusters' means and weights, and each center's squared distance from its mean."""
-        means, (masses, shifts) = np.empty(centers.shape), np.empty((2, len(centers)))
+        means, figures = np.empty(centers.shape), np.empty((2, len(centers)))
 
         def take(part: slice) -> None:
-            totals = sums.limbs[part], sums.counts[part], sums.fixed_point.units
-            take_means(*totals, wide := padded(centers[part]), masses[part], shifts[part])
-            means[part] = wide[:, : self.width]
+            figures[:, part] = sums.means(part, centers[part], means[part])
 
         self.in_parallel(take, len(centers), least=-(-VALUES_A_THREAD // self.width))
-        return means, masses, shifts
+        return means, figures[0], figures[1]
 
     def weights_of(self, rows: slice) -> Array:
         """Of a slice of this rank's rows."""

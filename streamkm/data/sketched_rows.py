@@ -29,7 +29,7 @@ def stand_in(sample: Dataset) -> Dataset:
     blocks, config = sample.blocks, sample.config
     if not blocks.is_sparse:
         return sample
-    sketch = Sketch(_importance(sample)) if sketch_width(sample.width) < sample.width else None
+    sketch = Sketch(importance_of(sample)) if sketch_width(sample.width) < sample.width else None
     table = _DenseRows(blocks, config.normalization, sketch)
     if sketch:
         config = replace(config, normalization=Normalization(config.spherical))
@@ -62,15 +62,19 @@ class _DenseRows(Narrowed):
         )
 
 
-def _importance(sample: Dataset) -> Array:
-    """Each column's share of a row's squared length, added up over the rows."""
+def importance_of(sample: Dataset) -> Array:
+    """Each column's sum of |x|³ over the unit rows. It is high if the column dominates many."""
     totals, adding = np.zeros(sample.width, np.int64), threading.Lock()
-    to_unit_length = replace(sample.config.normalization, unit_length=True)
 
     def add(block: Block) -> None:
-        rows: SparseRows = normalized(block.stored, to_unit_length)
+        rows = unit_rows(sample, block)
+        cubes = np.square(rows.values) * np.abs(rows.values)
         with adding:
-            np.add.at(totals, rows.columns, (np.square(rows.values) / SHARE_UNIT).astype(np.int64))
+            np.add.at(totals, rows.columns, (cubes / SHARE_UNIT).astype(np.int64))
 
     sample.map(add)
     return sample.added(totals)
+
+
+def unit_rows(sample: Dataset, block: Block) -> SparseRows:
+    return normalized(block.stored, replace(sample.config.normalization, unit_length=True))

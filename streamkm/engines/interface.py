@@ -11,6 +11,7 @@ from streamkm.core.distance import padded
 from streamkm.core.exact_sums import ACCUMULATOR_SIZE, FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.core.sparse_rows import Rows
+from streamkm.kernels.cpu.accumulate import take_means
 from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.memory_plan import PER_SUM_VALUE
@@ -85,6 +86,13 @@ class ClusterSums:
         np.take(self.limbs, clusters, 0, total.limbs, "clip")  # That mode needs no buffer.
         comm.allreduce(total.limbs)
         return total
+
+    def means(self, part: slice, centers: Array, means: Array) -> Array:
+        """Fill in some clusters' `means`. Returns their weights, and ‖center − mean‖²."""
+        figures, wide = np.empty((2, len(means))), padded(centers)
+        take_means(self.limbs[part], self.counts[part], self.fixed_point.units, wide, *figures)
+        means[:] = wide[:, : self.width]
+        return figures
 
 
 class Probing(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkm.core.arrays import Array
 from streamkm.core.settings import StoreOptions
 from streamkm.core.sparse_rows import starts_of
 from streamkm.data.blocks import BlockReader
@@ -11,6 +12,7 @@ from streamkm.engines.interface import Block
 from streamkm.jobs.job import Job
 from streamkm.jobs.store_conversion import OpenWriter, StoreConverter
 from streamkm.output.target import ArrayWriter, copy_ids, overlaps
+from streamkm.runtime.passes import Pass
 from streamkm.storage.container.array_spec import ArraySpec, chunk_rows_for
 from streamkm.storage.table import Table
 
@@ -48,13 +50,12 @@ class SparseConverter(StoreConverter):
                 copy_ids(table, owned[block.rows], writer)
             timer.tick()
 
-        start = self._first_lacking(writer, owned, blocks, firsts)
-        runtime.progress.begin("converting", len(owned) - start)
+        runtime.progress.begin("converting", len(owned))
         with job.writing_rows(writer) as timer:
             if runtime.comm.rank == 0:  # An array cannot be empty.
                 for name in ("indptr",) if sum(totals) else ("indptr", "indices", "data"):
                     writer.put(name, 0, np.zeros(1))
-            blocks.map(copy, slice(start, None))
+            blocks.map(copy, resumable=_Unwritten(writer, blocks, firsts))
         self._finish(runtime, writer, counting, provenance | {"columns": table.shape[1]})
 
     def _arrays(self, entries: int) -> dict[str, ArraySpec]:
@@ -67,13 +68,21 @@ class SparseConverter(StoreConverter):
             **self._ids(self._chunk),
         }
 
-    def _first_lacking(
-        self, writer: ArrayWriter, owned: range, blocks: BlockReader, firsts: Any
-    ) -> int:
-        """The start of this rank's first block that an earlier attempt has not written whole."""
-        by_rows, by_entries = writer.pending("indptr", "ids"), writer.pending("data", "indices")
-        for rows, start, stop in zip(blocks.slices, firsts, firsts[1:], strict=False):
-            own = range(owned.start + rows.start, owned.start + rows.stop + 1)
-            if overlaps(by_rows, own) or overlaps(by_entries, range(start, stop)):
-                return rows.start
-        return len(owned)
+
+class _Unwritten(Pass):
+    """The blocks that earlier attempts have not written whole. `firsts` count their entries."""
+
+    is_resumed = True
+
+    def __init__(self, writer: ArrayWriter, blocks: BlockReader, firsts: Array) -> None:
+        self._rows, self._entries = (
+            writer.pending("indptr", "ids"),
+            writer.pending("data", "indices"),
+        )
+        edges = [*(rows.start for rows in blocks.slices), blocks.count]
+        self._first, self._entry_at = blocks.owned.start, dict(zip(edges, firsts, strict=True))
+
+    def pending(self, rows: slice) -> list[slice]:
+        own = range(self._first + rows.start, self._first + rows.stop + 1)
+        entries = range(self._entry_at[rows.start], self._entry_at[rows.stop])
+        return [rows] * (overlaps(self._rows, own) or overlaps(self._entries, entries))

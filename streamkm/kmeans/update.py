@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkm.core.arrays import Array, aligned
+from streamkm.core.arrays import Array, aligned, as_slice, split_by_interval
 from streamkm.core.distance import lengths, squared_distances, to_unit_length
 from streamkm.data.cluster_totals import ClusterTotals
 from streamkm.data.dataset import Dataset
@@ -37,12 +37,14 @@ def update(data: Dataset, centers: Array, totals: ClusterTotals) -> CenterUpdate
     unsettled, relocation = totals.is_empty.copy(), None
     if unsettled.any() and (relocation := _relocation(data, totals)):
         unsettled[relocation.donors] = True
-    stale, totals.stale[:] = np.flatnonzero(totals.stale | unsettled), unsettled
-    moved, gains, step = aligned(centers.shape, np.float64), [], VALUES_AT_ONCE // data.width + 1
-    moved[:] = centers
+    is_stale, totals.stale[:] = totals.stale | unsettled, unsettled
+    stale, step = np.flatnonzero(is_stale), VALUES_AT_ONCE // data.width + 1
+    moved, gains = aligned(centers.shape, np.float64, np.empty), []
+    for part in split_by_interval(np.flatnonzero(~is_stale), step):
+        moved[part] = centers[as_slice(part)]
     for first in range(0, len(stale), step):
         part = stale[first : first + step]
-        old, sums = centers[part], totals.sums_of(part)
+        old, sums = centers[as_slice(part)], totals.sums_of(part)
         means, masses, shifts = data.means(sums, part, old)
         new = _relocated(data, sums, means, part, relocation) if relocation else means
         if data.config.spherical:

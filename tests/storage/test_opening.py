@@ -101,7 +101,7 @@ def test_a_frame_gives_numeric_columns_and_ids():
         (np.ones((2, 2, 2)), r"0 \(2\), 1 \(2\), 2 \(2\).*`features`"),
         (np.ones((2, 2), complex), "complex128"),
         (np.zeros((1, 1_000_001), "u1"), "1,000,001 columns"),
-        (scipy.sparse.eye(3).tocsr(), "sparse"),
+        (scipy.sparse.eye(3, dtype=complex), "complex128"),
         ("absent.npy", "absent.npy does not exist"),
         (".", "no rows in"),
     ],
@@ -202,7 +202,7 @@ def test_rows_past_two_to_the_31():
 @pytest.mark.parametrize("name", ["a.zarr", "a.h5ad"])
 def test_choosing_among_arrays(name):
     sparse = {f"X/{part}": np.arange(3) for part in ("data", "indices", "indptr")}
-    refused(write_group(name, sparse), "X in .* is a sparse matrix")
+    refused(write_group(name, sparse), "X in .* does not state its shape")
     one = {**sparse, "obs/age": np.arange(20), "obsm/X_pca": ROWS}
     refused(write_group(name, one), r"`dataset`: X \(sparse\), obsm/X_pca \(20 × 3\)")
     one = {"age": np.arange(20), "obsm/X_pca": ROWS}

@@ -25,6 +25,7 @@ from streamkm.runtime.context import start_runtime
 from streamkm.storage.formats.text.lines import MAX_LINE
 from streamkm.storage.open_input import open_input
 from streamkm.storage.table import Table
+from streamkm.storage.table_views import as_dense
 
 NAN = np.nan
 PAIRS = [[1.5, 2], [3, -4.25]]
@@ -307,7 +308,7 @@ def test_input_past_the_limits_is_refused_in_bounded_memory(
 
 
 def test_sparse_rows_are_made_dense_a_few_at_a_time(read):
-    table = read("1 100000:1\n" * 40).table
+    table = as_dense(read("1 100000:1\n" * 40).table)
     assert table.shape == (40, 100_000)
     assert max(map(len, table.segments(range(40), 40))) <= 10
 

@@ -264,7 +264,7 @@ def test_single_cell_files():
     for name in ("dense.h5ad", "cells.loom"):
         table = gives(FILES / name, CELLS)
         assert (ids_in(table)[-1], table.column_names) == (b"cell-5", [*"ABCD"])
-    refused(FILES / "sparse.h5ad", r"no dense X.*X \(sparse\), obsm/X_umap")
+    assert gives(FILES / "sparse.h5ad", CELLS).column_names == [*"ABCD"]
     assert (
         ids_in(gives(FILES / "sparse.h5ad", -CELLS[:, :2], dataset="obsm/X_umap"))[0] == b"cell-0"
     )

@@ -60,6 +60,8 @@ FITS = {
 def one_fit(name: str, k: int) -> None:
     matrix = rows()
     start = matrix[np.random.default_rng(0).choice(matrix.shape[0], k, replace=False)]
+    # A row with no term of any center would be tied among all, and each library rounds otherwise.
+    start = scipy.sparse.diags(1 + 1e-9 * np.arange(k)) @ start
     FITS[name](matrix[:2000], start[:2])  # Imports are not timed.
     seconds, loss = best_of(partial(FITS[name], matrix, start), 3, 12)
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, loss]))

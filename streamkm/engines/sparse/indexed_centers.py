@@ -18,7 +18,7 @@ from streamkm.kernels.sparse.inverted_index import (
 from streamkm.kernels.sparse.nearest import Buffers, find_nearest
 from streamkm.runtime.thread_pool import ThreadPool
 
-FREQUENT = 16  # A column is, if one center in so many has it. A list's step costs that many lanes.
+FREQUENT = 32  # A column is, if one center in so many has it. A list's step costs that many lanes.
 VALUES_A_THREAD, MOST_THREADS = 1 << 18, 8  # Each has its own counts.
 NO_LIMITS = np.empty(0)
 

@@ -130,8 +130,6 @@ class SparseAssigner(Assigner):
         arrays = iter(totals)
         for group in self._sums.groups:
             starts, columns, limbs = islice(arrays, 3)
-            group.add(
-                group.clusters, SparseRows(starts, columns.view(np.int32), limbs, self.rows.width)
-            )
+            group.add_sums(SparseRows(starts, columns.view(np.int32), limbs, self.rows.width))
             group.sums()
         super().add_totals(arrays)

@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from streamkm.core.arrays import Array, stable_order
+from streamkm.core.arrays import Array, as_slice, stable_order
 from streamkm.core.exact_sums import FixedPoint
-from streamkm.core.sparse_rows import SparseRows, joined
+from streamkm.core.sparse_rows import SparseRows, joined, starts_of
 from streamkm.engines.interface import ClusterSums
 from streamkm.kernels.sparse.distance import Entries, entries_of
-from streamkm.kernels.sparse.sums import add_up
+from streamkm.kernels.sparse.sums import add_up, split_rows, take_sparse_means
 from streamkm.runtime.comm import Comm
 
 GROUPS = 16  # Of clusters. One is added up at a time, so that little memory is needed twice.
@@ -32,6 +33,13 @@ class SumGroup:
             entries = sum(len(rows.columns) for _, rows in self._pending)
             if entries > len(self._sums.columns) + LEAST_PENDING:
                 self.sums()
+
+    def add_sums(self, sums: SparseRows) -> None:
+        """One row for each cluster."""
+        if len(self._sums.columns):
+            self._pending.append((self.clusters, sums))
+        else:
+            self._sums = sums
 
     def sums(self) -> SparseRows:
         """They are never changed in place."""
@@ -56,14 +64,20 @@ class SumGroup:
 class SparseSums(ClusterSums):
     """The buffer has the counts, the weights and the loss, and `groups` the rest."""
 
-    def __init__(self, k: int, width: int, fixed_point: FixedPoint, weighted: bool) -> None:
+    def __init__(
+        self, k: int, width: int, fixed_point: FixedPoint, weighted: bool, groups: int = GROUPS
+    ) -> None:
         super().__init__(k, 0, fixed_point, weighted)
-        self.width, self._edges = width, [*range(0, k, -(-k // GROUPS)), k]
-        self.groups = [
-            SumGroup(range(start, stop), width, len(fixed_point.exponents))
-            for start, stop in zip(self._edges, self._edges[1:], strict=False)
-        ]
+        self.width, self._edges = width, [*range(0, k, -(-k // groups)), k]
+        limbs = len(fixed_point.exponents)
+        self.groups = [SumGroup(range(*ends), width, limbs) for ends in pairwise(self._edges)]
         self.lock = threading.Lock()  # Of the buffer.
+
+    def add(self, labels: Array, rows: Array, weights: Array | float, sign: int = 1) -> None:
+        weights = np.broadcast_to(weights, len(rows))
+        self.move(SparseRows.of(rows), np.arange(len(rows)), labels, weights, sign)
+        for group in self.groups:
+            group.sums()
 
     def move(
         self, rows: SparseRows, which: Array, labels: Array, weights: Array, sign: int
@@ -71,21 +85,34 @@ class SparseSums(ClusterSums):
         """Add the listed rows to their clusters, or with `sign` −1 take them out."""
         order = stable_order(labels)[np.count_nonzero(labels < 0) :]
         which, labels, weights = which[order], labels[order], weights[order]
+        rounders, entries = self.fixed_point.rounders, entries_of(rows)
+        lengths = rows.starts[which + 1] - rows.starts[which]
         for group, part in self._parts(labels):
-            own = rows[which[part]]
-            terms = own.values * own.spread(weights[part]) if self.weighted else own.values
-            limbs = self.fixed_point.split(terms[:, None])[:, :, 0]
-            group.add(labels[part], own.with_values(limbs if sign > 0 else -limbs))
+            count = (starts := starts_of(lengths[part]))[-1]
+            split = starts, np.empty(count, np.int32), np.empty((count, len(rounders)), np.int64)
+            split_rows(entries, which[part], weights[part], rounders, sign, Entries(*split))
+            group.add(labels[part], SparseRows(*split, rows.width))
         with self.lock:
-            self.add(labels, np.empty((len(labels), 0)), weights, sign)
+            super().add(labels, np.empty((len(labels), 0)), weights, sign)
 
     def total_of(self, clusters: Array, comm: Comm) -> ClusterSums:
-        total = ClusterSums(len(clusters), self.width, self.fixed_point, self.weighted)
-        parts = (g.sums()[clusters[part] - g.clusters[0]] for g, part in self._parts(clusters))
-        for rows, weights in comm.allgather((joined([*parts]), self.limbs[clusters])):
-            total.limbs[rows.numbers, :, rows.columns] += rows.values
-            total.limbs[:, :, total.limbs.shape[2] - self.weighted :] += weights
+        total = SparseSums(len(clusters), self.width, self.fixed_point, self.weighted, groups=1)
+        own = []
+        for group, part in self._parts(clusters):
+            own.append(group.sums()[as_slice(clusters[part] - group.clusters[0])])
+        for rows, weights in comm.allgather((joined(own), self.limbs[clusters])):
+            total.groups[0].add_sums(rows)
+            total.limbs += weights
+        total.groups[0].sums()
         return total
+
+    def means(self, part: slice, centers: Array, means: Array) -> Array:
+        (group,), figures = self.groups, np.empty((2, len(means) + 8))
+        limbs = np.zeros((*self.limbs[part].shape[:2], 8 + self.weighted), np.int64)
+        limbs[:, :, 8:] = self.limbs[part]
+        sums = entries_of(group.sums()[part]), limbs, self.counts[part], self.fixed_point.units
+        take_sparse_means(*sums, np.require(centers, requirements=["C", "W"]), means, figures)
+        return figures[:, : len(means)]
 
     def _parts(self, labels: Array) -> Iterator[tuple[SumGroup, slice]]:
         """Of ascending labels."""

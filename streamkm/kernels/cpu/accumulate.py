@@ -194,27 +194,35 @@ def _lock_all(locks: Array, old: Any, new: Any, is_wanted: int) -> None:
 def take_means(
     sums: Array, counts: Array, units: Array, centers: Array, masses: Array, shifts: Array
 ) -> None:
-    """Move each padded center to its cluster's mean, if it has weight, and give ‖center − mean‖².
-
-    The arithmetic has about 100 bits, so the mean of equal values is that value.
-    """
-    pitch, width = sums.shape[2], centers.shape[1]
+    """Move each padded center to its cluster's mean, if it has weight; give ‖center − mean‖²."""
     for cluster in range(len(sums)):
-        mass, mass_error = splat(float64(counts[cluster]), 8), splat(0.0, 8)
-        if pitch % 8:
-            totals, errors = _join(sums[cluster], pitch - 8, units)
-            mass, mass_error = splat(lane(totals, 7), 8), splat(lane(errors, 7), 8)
+        mass, mass_error = mass_of(sums[cluster], counts[cluster], units)
         masses[cluster] = lane(mass, 0)
         center, shift = centers[cluster], splat(0.0, 8)
-        for start in range(0, width if masses[cluster] else 0, 8):
-            total, error = _join(sums[cluster], start, units)
-            mean = total / mass
-            product, product_error = exact_product(mean, mass)
-            mean += ((total - product) - product_error + error - mean * mass_error) / mass
+        for start in range(0, len(center) if masses[cluster] else 0, 8):
+            mean = means_from(sums[cluster], start, units, mass, mass_error)
             move = mean - load(center, start, 8)
             shift += move * move
             store(center, start, mean)
         shifts[cluster] = add_lanes(shift)
+
+
+@inline
+def mass_of(limbs: Array, count: int, units: Array) -> tuple[Any, Any]:
+    """In all eight lanes, with what the float misses. Weights are a last, odd column."""
+    if limbs.shape[1] % 8 == 0:
+        return splat(float64(count), 8), splat(0.0, 8)
+    totals, errors = _join(limbs, limbs.shape[1] - 8, units)
+    return splat(lane(totals, 7), 8), splat(lane(errors, 7), 8)
+
+
+@inline
+def means_from(limbs: Array, start: int, units: Array, mass: Any, mass_error: Any) -> Any:
+    """Of eight columns, with about 100 bits, so that the mean of equal values is that value."""
+    total, error = _join(limbs, start, units)
+    mean = total / mass
+    product, product_error = exact_product(mean, mass)
+    return mean + ((total - product) - product_error + error - mean * mass_error) / mass
 
 
 @inline

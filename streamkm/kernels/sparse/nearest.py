@@ -8,12 +8,22 @@ from numpy import float32
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
 from streamkm.kernels.cpu.raw_rows import least_lane
-from streamkm.kernels.simd import as_bits, deinterleave, load, minimum, multiply_add, splat, store
+from streamkm.kernels.simd import (
+    as_bits,
+    deinterleave,
+    load,
+    minimum,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+)
 from streamkm.kernels.sparse.distance import Entries, squared_distance
 from streamkm.kernels.sparse.inverted_index import LANES, LARGEST, InvertedIndex
 
 UNDERFLOW = 1e-20  # Times the error of a score, this covers what float32 rounds to zero.
 MANY_CANDIDATES = 4
+PREFETCHED = 128  # Of a frequent column. The processor sees the rest coming.
 
 
 class Buffers(NamedTuple):
@@ -75,6 +85,12 @@ def _score(rows: Entries, row: int, index: InvertedIndex, buffers: Buffers) -> t
     """Also gives ‖x‖², and how many of the row's columns are frequent."""
     scores, norm, frequent = buffers.scores, 0.0, 0
     own = range(rows.starts[row], rows.starts[row + 1])
+    for at in range(own.stop, rows.starts[min(row + 2, len(rows.starts) - 1)]):  # The next row's.
+        place, first = index.places[rows.columns[at]], index.starts[rows.columns[at]]
+        for lane in range(0, min(len(scores), PREFETCHED) * (place >= 0), 16):
+            prefetch(index.table.ctypes.data + 4 * (place * len(scores) + lane))
+        prefetch(index.listed.ctypes.data + 4 * first)
+        prefetch(index.factors.ctypes.data + 4 * first)
     for at in own:
         norm += rows.values[at] * rows.values[at]
         place = index.places[rows.columns[at]]

@@ -19,10 +19,10 @@ from streamkm.kmeans.init.auto.far_rows import WITH_FAR_ROWS, with_far_rows
 from streamkm.kmeans.init.auto.limited_search import LimitedSearch
 from streamkm.kmeans.init.auto.schedule import WIDEST_FLOAT, Schedule, Step, effort_for
 from streamkm.kmeans.init.auto.search import Search
+from streamkm.kmeans.init.auto.sparse_start import sparse_centers
 from streamkm.kmeans.init.model_selection import Candidates
 from streamkm.kmeans.init.sampling import Sample, draw_sample
 from streamkm.kmeans.state import InitialCenters, SearchState
-from streamkm.kmeans.update import update
 
 METHOD = 2  # A checkpoint of a search by another method is of no use.
 
@@ -106,10 +106,7 @@ class SearchDriver:
         if sample.width == self._rows.width:
             return partition.centers(k)
         labels = partition.live().searchsorted(self._search.labels()).astype(np.int32)
-        origins = np.zeros((k, sample.width))
-        centers = update(sample, origins, sample.adopt(origins, labels)).centers
-        sample.forget_assignment()
-        return centers
+        return sparse_centers(sample, labels, k, may_replace=k > 1 and not partition.prices.any())
 
     def _take_sample(self, sample: Sample) -> None:
         self._sample = sample.take(self._data)
