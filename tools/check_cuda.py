@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +26,7 @@ from runs import blobs, differences
 
 import streamkm
 from streamkm.core.byte_sizes import GIB, parse_size
-from streamkm.engines.cuda import cuda_engine, gpu, locked_blocks
+from streamkm.engines.cuda import cuda_engine, gpu
 from streamkm.kernels import cuda
 
 INTERPRETING = threading.RLock()  # The interpreter keeps its state in globals.
@@ -49,32 +48,37 @@ class HostGpu(gpu.Gpu):
     def upload(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values)
 
-    def download(self, tensor: torch.Tensor, into: np.ndarray) -> None:
-        into[:] = tensor.numpy()
-
     def pinned(self, size: int, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(size, dtype=dtype)
 
 
-def streamed(room: int) -> list[str]:
-    """Rows that do not fit on the device, where this much room is left to keep some."""
+def streamed(coded_share: float) -> list[str]:
+    """Rows that do not fit on the device, of which this share keeps its codes there."""
     rows = blobs(900, 20, spread=0.5, dtype="float32")
     options = {"init": "random", "max_iter": 4, "tol": 0, "weights": np.arange(900) % 3}
     plans, make_plan = [], cuda_engine.make_plan
 
-    def small_plan(source, _):
-        plans.append(make_plan(source, room))
+    def small_plan(source, room):
+        plan = make_plan(source, 50_000)
+        stops = [0, *(span.stop for span in source.slices if span.stop <= 900 * coded_share)]
+        plans.append(plan._replace(coded=stops[-1]))
         return plans[-1]
 
     with mock.patch.object(cuda_engine, "make_plan", small_plan):
         found = streamkm.cluster(rows, 9, device="cuda", memory="100K", threads=4, **options)
-    assert not plans[0].keeps_codes
+    assert not plans[0].resident
     return differences(found, streamkm.cluster(rows, 9, device="reference", **options))
 
 
 def many_centers() -> list[str]:
     rows, options = blobs(700, 70), {"init": "random", "max_iter": 2}
     runs = (streamkm.cluster(rows, 300, device=one, **options) for one in ("cuda", "reference"))
+    return differences(*runs)
+
+
+def balanced() -> list[str]:
+    rows, options = blobs(500, 20), {"init": "random", "max_iter": 3, "balanced": True}
+    runs = (streamkm.cluster(rows, 9, device=one, **options) for one in ("cuda", "reference"))
     return differences(*runs)
 
 
@@ -111,13 +115,13 @@ def main() -> int:
         )
         for seed, kind in enumerate(KINDS)
     }
-    checks |= {f"streamed, with {room} bytes": partial(streamed, room) for room in (0, 70_000)}
+    checks |= {f"streamed, {share:.0%} coded": lambda s=share: streamed(s) for share in (0, 0.7, 1)}
     checks["two tiles of centers"] = many_centers
+    checks["balanced"] = balanced
     checks["resumed inside a pass"] = resumed
     failures = 0
     with (
         mock.patch.object(gpu, "Gpu", HostGpu),
-        mock.patch.object(locked_blocks.LockedBlocks, "add"),
         # The interpreter takes a constexpr divided by a tensor for another constexpr.
         mock.patch.object(cuda, "CODE_NORM", cuda.CODE_NORM.value),
         # A GPU rounds square roots correctly, and PyTorch on a CPU does not.

@@ -83,7 +83,6 @@ class BlockReader:
         runtime.memory.take(size := 0 if self._in_memory else kept_rows * table.row_bytes)
         weakref.finalize(self, runtime.memory.take, -size)
         self._keep = bisect_right(self._segments, owned.start + kept_rows, key=attrgetter("stop"))
-        self.kept = self._local(self._keep - 1).stop if self._keep else 0
         self._kept: dict[int, Rows] = {}
         self._room = kept_rows * (table.row_bytes + 16)  # Sparse rows may be longer than usual.
         self._backwards = False

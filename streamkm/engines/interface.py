@@ -38,7 +38,6 @@ class RowSource(Protocol):
     is_sample: bool
     is_sparse: bool
     slices: Sequence[slice]  # Of the blocks.
-    kept: int  # So many leading rows stay in memory between passes.
     revisited: bool  # False if there will be one pass, so that nothing is worth keeping.
     runtime: Runtime
 

@@ -7,7 +7,6 @@ Those terms make up a row's margin, which gives lower bounds as in the CPU's scr
 also covers the low 8 bits of a bound, which are replaced by the center's index in its tile.
 
 The float64 kernels must be launched with `enable_fp_fusion=False`, to round as NumPy does.
-A list is int32: its length, and then the rows. So the host need not wait to learn the length.
 """
 # Triton reads annotations as its own types, and takes only `tl.constexpr` among them.
 # mypy: disable-error-code="no-untyped-def"
@@ -22,7 +21,7 @@ SLACK = 2.0**-13
 TINY = tl.constexpr(1e-30)
 MAX_SQUARED_NORM = tl.constexpr(1e34)
 PADDING_NORM = tl.constexpr(3e38)
-LANES = tl.constexpr(256)  # Accumulators that share a sum, so that few additions collide.
+SURE, OPEN, INCOMPLETE = (tl.constexpr(state) for state in range(3))
 
 
 @triton.jit
@@ -39,105 +38,73 @@ def _read(stored, standard, factors, rows, columns, wanted, width):
 
 
 @triton.jit
-def _places(number, count, size: tl.constexpr):
-    """The places of this part of `count`, and which exist. The others repeat the last one."""
-    places = number.to(tl.int64) * size + tl.arange(0, size)
+def _lanes(count, size: tl.constexpr):
+    """This program's places among `count`, and which exist. The others repeat the last one."""
+    places = tl.program_id(0).to(tl.int64) * size + tl.arange(0, size)
     return tl.minimum(places, count - 1), places < count
 
 
-@triton.jit
-def _append(listed, rows, wanted):
-    ranks = tl.cumsum(wanted.to(tl.int32), 0)
-    if tl.max(ranks) > 0:
-        tl.store(listed + tl.atomic_add(listed, tl.max(ranks), sem="relaxed") + ranks, rows, wanted)
-
-
-@triton.jit
-def _distances(stored, standard, factors, rows, centers, labels, wanted, width):
-    """The squared distance of each of `rows` from the center of its label, if it is `wanted`."""
-    partial = tl.zeros((rows.shape[0], 8), tl.float64)
-    starts = labels.to(tl.int64)[:, None] * width
+@triton.jit(do_not_specialize=["count"])
+def distances(
+    stored, standard, factors, rows, centers, labels, out, count, width, size: tl.constexpr
+):
+    """The squared distance from each of `rows` to the center with the same place in `labels`."""
+    places, exists = _lanes(count, size)
+    row, label = tl.load(rows + places), tl.load(labels + places).to(tl.int64)
+    partial = tl.zeros((size, 8), tl.float64)
     for start in tl.range(0, width, 8, loop_unroll_factor=4):
         columns = start + tl.arange(0, 8)
-        inside = wanted[:, None] & (columns < width)[None, :]
-        center = tl.load(centers + starts + columns[None, :], inside, 0)
-        difference = _read(stored, standard, factors, rows, columns, inside, width) - center
+        wanted = exists[:, None] & (columns < width)[None, :]
+        center = tl.load(centers + label[:, None] * width + columns[None, :], wanted, 0)
+        difference = _read(stored, standard, factors, row, columns, wanted, width) - center
         partial += difference * difference
     # Each sum has two terms, so the tree is that of `core.distance`.
-    return tl.sum(tl.sum(tl.sum(tl.reshape(partial, (rows.shape[0], 2, 2, 2)), 1), 1), 1)
+    total = tl.sum(tl.sum(tl.sum(tl.reshape(partial, (size, 2, 2, 2)), 1), 1), 1)
+    tl.store(out + places, total, exists)
 
 
-@triton.jit
-def _add_exactly(accumulators, length, values, weights, rows, wanted):
-    """As `accumulator_of` does, to one of the accumulators (LANES, length)."""
+@triton.jit(do_not_specialize=["count"])
+def move(
+    stored, standard, factors, rows, weights, olds, news, rounders, sums, count, width, pitch,
+    limbs: tl.constexpr, size: tl.constexpr, step: tl.constexpr,
+):  # fmt: skip
+    """Split weighted rows into limbs as `FixedPoint.split` does, from one cluster to the other."""
+    places, exists = _lanes(count, size)
+    row = tl.load(rows + places)
+    old, new = tl.load(olds + places).to(tl.int64), tl.load(news + places).to(tl.int64)
+    columns = tl.program_id(1) * step + tl.arange(0, step)
+    wanted = exists[:, None] & (columns < width)[None, :]
+    rest = _read(stored, standard, factors, row, columns, wanted, width)
     if weights is not None:
-        values *= tl.load(weights + rows)
-    bits = values.to(tl.int64, bitcast=True)
+        is_last = (columns == pitch - 1)[None, :] & exists[:, None]
+        rest = tl.where(is_last, 1.0, rest) * tl.load(weights + row)[:, None]
+    for limb in range(limbs):
+        rounder = tl.load(rounders + limb)
+        rounded = rest + rounder
+        rest -= rounded - rounder
+        digits = rounded.to(tl.int64, bitcast=True) - rounder.to(tl.int64, bitcast=True)
+        at = sums + limb * pitch + columns[None, :]
+        tl.atomic_add(at + new[:, None] * (limbs * pitch), digits, digits != 0, "relaxed")
+        leaves = (digits != 0) & (old >= 0)[:, None]
+        tl.atomic_add(at + old[:, None] * (limbs * pitch), -digits, leaves, "relaxed")
+
+
+@triton.jit(do_not_specialize=["count"])
+def add_exactly(values, accumulators, count, length, size: tl.constexpr):
+    """Add all but NaN as `accumulator_of` does. Each lane has its own, so that few collide."""
+    places, exists = _lanes(count, size)
+    value = tl.load(values + places)
+    bits = value.to(tl.int64, bitcast=True)
     exponent = (bits >> 52) & 2047
     digits = bits - (bits >> 52 << 52) | tl.minimum(exponent, 1) << 52
     exponent = tl.maximum(exponent, 1)
-    digits, at = digits << (exponent & 7), accumulators + rows % LANES * length + (exponent >> 3)
+    digits, at = (
+        digits << (exponent & 7),
+        accumulators + tl.arange(0, size) * length + (exponent >> 3),
+    )
     for part in tl.static_range(3):
         counted = ((bits >> 63) | 1) * (digits >> 24 * part & 0xFFFFFF)
-        tl.atomic_add(at + 3 * part, counted, wanted, "relaxed")
-
-
-@triton.jit(do_not_specialize=["count"])
-def measure(
-    stored, standard, factors, weights, centers, labels, squared, losses, length, count, width,
-    size: tl.constexpr,
-):  # fmt: skip
-    """Each row's squared distance from its center, or NaN. They add to `losses`, if given."""
-    rows, exists = _places(tl.program_id(0), count, size)
-    label = tl.load(labels + rows)
-    found = _distances(stored, standard, factors, rows, centers, label, label >= 0, width)
-    tl.store(squared + rows, tl.where(label >= 0, found, float("nan")), exists)
-    if losses is not None:
-        _add_exactly(losses, length, found, weights, rows, exists & (label >= 0))
-
-
-@triton.jit(do_not_specialize=["count"])
-def list_moved(olds, news, moved, count, size: tl.constexpr):
-    rows, exists = _places(tl.program_id(0), count, size)
-    _append(moved, rows, exists & (tl.load(olds + rows) != tl.load(news + rows)))
-
-
-@triton.jit
-def move(
-    stored, standard, factors, weights, centers, moved, olds, news, gains, length, counts, moves,
-    rounders, sums, width, pitch, limbs: tl.constexpr, size: tl.constexpr, step: tl.constexpr,
-):  # fmt: skip
-    """Take the listed rows from one cluster's totals to another's. See `ClusterSums.add`."""
-    count = tl.load(moved)
-    for part in range(tl.program_id(0), tl.cdiv(count, size), tl.num_programs(0)):
-        places, exists = _places(part + 0 * count, count, size)
-        rows = tl.load(moved + 1 + places).to(tl.int64)
-        old, new = tl.load(olds + rows).to(tl.int64), tl.load(news + rows).to(tl.int64)
-        leaves = exists & (old >= 0)
-        tl.atomic_add(counts + new, 1, exists, "relaxed")
-        tl.atomic_add(moves + new, 1, exists, "relaxed")
-        if tl.max(old) >= 0:  # In the first pass no row has a label yet.
-            tl.atomic_add(counts + old, -1, leaves, "relaxed")
-            tl.atomic_add(moves + old, 1, leaves, "relaxed")
-            gain = _distances(stored, standard, factors, rows, centers, old, leaves, width)
-            gain -= _distances(stored, standard, factors, rows, centers, new, leaves, width)
-            _add_exactly(gains, length, gain, weights, rows, leaves)
-        for start in range(0, pitch, step):
-            columns = start + tl.arange(0, step)
-            wanted = exists[:, None] & (columns < width)[None, :]
-            rest = _read(stored, standard, factors, rows, columns, wanted, width)
-            if weights is not None:
-                is_last = (columns == pitch - 1)[None, :] & exists[:, None]
-                rest = tl.where(is_last, 1.0, rest) * tl.load(weights + rows)[:, None]
-            for limb in range(limbs):
-                rounder = tl.load(rounders + limb)
-                rounded = rest + rounder
-                rest -= rounded - rounder
-                digits = rounded.to(tl.int64, bitcast=True) - rounder.to(tl.int64, bitcast=True)
-                at, adds = sums + limb * pitch + columns[None, :], digits != 0
-                tl.atomic_add(at + new[:, None] * (limbs * pitch), digits, adds, "relaxed")
-                adds &= leaves[:, None]
-                tl.atomic_add(at + old[:, None] * (limbs * pitch), -digits, adds, "relaxed")
+        tl.atomic_add(at + 3 * part, counted, exists & (value == value), "relaxed")
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -149,7 +116,7 @@ def encode(
 
     `quantizer` is the origin, then the unit. ‖y‖² is negative if too large and NaN if incomplete.
     """
-    rows, exists = _places(tl.program_id(0), count, size)
+    rows, exists = _lanes(count, size)
     unit = tl.load(quantizer + width)
     squares, plain = tl.zeros((size, step), tl.float64), tl.zeros((size, step), tl.float64)
     for start in range(0, pitch, step):
@@ -206,14 +173,14 @@ def _squared_bounds(
 
 @triton.jit(do_not_specialize=["count"])
 def screen(
-    codes, stats, centers, center_stats, margin, slack, labels, unsure, cutoffs, count,
+    codes, stats, centers, center_stats, margin, slack, labels, states, cutoffs, count,
     slot_count, pitch: tl.constexpr, size: tl.constexpr, tile: tl.constexpr, step: tl.constexpr,
 ):  # fmt: skip
-    """Each row's likeliest center, and the cutoff for others. Rows that have any are `unsure`.
+    """Each row's likeliest center, whether that is sure, and the cutoff for other candidates.
 
-    `center_stats` is (2, slot_count): scales and squared norms, padded to whole tiles.
+    `center_stats` is (2, slot_count): scales and squared norms, padded to whole tiles with NEVER.
     """
-    rows, exists = _places(tl.program_id(0), count, size)
+    rows, exists = _lanes(count, size)
     scales, norms, margins = _row_stats(stats, rows, margin)
     best, second = (
         tl.full((size,), PADDING_NORM, tl.float32),
@@ -238,38 +205,31 @@ def screen(
     both = norms + tl.load(center_stats + slot_count + label)
     quantized = -2 * scales * tl.load(center_stats + label) * margins
     cutoff = tl.where(both < -1, 2e38, best + quantized + 2 * slack * both + 5 * TINY)
-    tl.store(labels + rows, tl.where(norms != norms, -1, label), exists)
+    state = tl.where(norms != norms, INCOMPLETE, tl.where(second > cutoff, SURE, OPEN))
+    tl.store(labels + rows, tl.where(state == INCOMPLETE, -1, label), exists)
+    tl.store(states + rows, state.to(tl.int8), exists)
     tl.store(cutoffs + rows, cutoff, exists)
-    _append(unsure, rows, exists & (norms == norms) & ~(second > cutoff))
 
 
-@triton.jit
-def recheck(
-    stored, standard, factors, exact, codes, stats, centers, center_stats, margin, labels, unsure,
-    cutoffs, width, slot_count,
-    pitch: tl.constexpr, size: tl.constexpr, tile: tl.constexpr, step: tl.constexpr,
+@triton.jit(do_not_specialize=["count", "room"])
+def list_candidates(
+    codes, stats, centers, center_stats, margin, listed, cutoffs, pairs, found, room, count,
+    slot_count, pitch: tl.constexpr, size: tl.constexpr, tile: tl.constexpr, step: tl.constexpr,
 ):  # fmt: skip
-    """Give each of the listed rows the nearest of the centers within its cutoff."""
-    count = tl.load(unsure)
-    if tl.program_id(0) * size >= count:
-        return
-    places, exists = _places(tl.program_id(0), count, size)
-    rows = tl.load(unsure + 1 + places).to(tl.int64)
+    """Append to `pairs` (2, room) each place in `listed` with each center that is open for it."""
+    places, exists = _lanes(count, size)
+    rows, slots = tl.load(listed + places), tl.program_id(1) * tile + tl.arange(0, tile)
     scales, _, margins = _row_stats(stats, rows, margin)
-    cutoff, best = tl.load(cutoffs + rows), tl.load(labels + rows)
-    least = _distances(stored, standard, factors, rows, exact, best, exists, width)
-    for first in range(0, slot_count, tile):
-        slots = first + tl.arange(0, tile)
-        lower_sq = _squared_bounds(
-            codes, rows, scales, margins, centers, center_stats, slots, slot_count, pitch, step
+    lower_sq = _squared_bounds(
+        codes, rows, scales, margins, centers, center_stats, slots, slot_count, pitch, step
+    )
+    candidates = (lower_sq <= tl.load(cutoffs + rows)[:, None]) & exists[:, None]
+    counts = tl.sum(candidates.to(tl.int32), 1)
+    at, last = tl.atomic_add(found + 0 * places, counts, counts > 0, "relaxed"), counts * 0 - 1
+    for turn in range(tl.max(counts)):  # Most rows have one candidate in a tile, or none.
+        last = tl.min(
+            tl.where(candidates & (slots[None, :] > last[:, None]), slots[None, :], slot_count), 1
         )
-        is_open = (lower_sq <= cutoff[:, None]) & (slots[None, :] != best[:, None])
-        left = tl.where(is_open & exists[:, None], slots[None, :], slot_count)
-        other = tl.min(left, 1)
-        while tl.min(other) < slot_count:  # Most rows have one candidate in a tile, or none.
-            wanted = other < slot_count
-            found = _distances(stored, standard, factors, rows, exact, other, wanted, width)
-            wins = wanted & ((found < least) | ((found == least) & (other < best)))
-            least, best = tl.where(wins, found, least), tl.where(wins, other, best)
-            other = tl.min(tl.where(left > other[:, None], left, slot_count), 1)
-    tl.store(labels + rows, best, exists)
+        wanted = (turn < counts) & (at + turn < room)
+        tl.store(pairs + at + turn, places, wanted)
+        tl.store(pairs + room + at + turn, last, wanted)

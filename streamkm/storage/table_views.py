@@ -104,12 +104,12 @@ def as_dense(table: Table) -> Table:
     return Densified(table) if table.is_sparse else table
 
 
-def dense_for(table: Table, purpose: str) -> Table:
+def dense_for(table: Table, purpose: str, widest: int = WIDEST_MADE_DENSE) -> Table:
     """For a job that cannot be done on sparse rows."""
-    if table.is_sparse and table.shape[1] > WIDEST_MADE_DENSE:
+    if table.is_sparse and table.shape[1] > widest:
         raise StreamkmError(
             f"{purpose} needs dense rows, and {table.name} has sparse ones of {table.shape[1]:,} "
-            f"columns. Up to {WIDEST_MADE_DENSE:,} would be made dense: choose those with "
+            f"columns. Up to {widest:,} would be made dense: choose those with "
             "--columns, or reduce the rows by truncated SVD."
         )
     return as_dense(table)

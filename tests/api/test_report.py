@@ -103,7 +103,7 @@ def test_typical_and_outlying_rows_are_found_among_many(tmp_path):
 def test_the_plane_is_that_of_most_variance():
     rows = blobs(500, 4, 40) + 1e6
     run = streamkm.cluster(rows, 4)
-    points = project(run, rows.copy(), run.labels).points
+    points = project(run, run.centers, rows.copy(), run.labels).points
     best = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)[:2]
     assert np.allclose(np.linalg.norm(points, axis=0), best)
 

@@ -18,7 +18,7 @@ def test_without_a_gpu_the_error_says_what_is_missing(tmp_path):
 
 
 @needs_gpu
-@pytest.mark.parametrize("megabytes", [90, 200, 500])  # Few rows stay, half, and all.
+@pytest.mark.parametrize("megabytes", [60, 200, 340])  # Few codes, most, and all.
 def test_rows_beyond_the_device_memory(megabytes):
     import torch
 

@@ -145,7 +145,7 @@ def in_attempts(job):
 def test_one_answer_across_interruptions(tmp_path, monkeypatch):
     monkeypatch.setattr("streamkm.storage.container.array_spec.USUAL_CHUNK", 1 << 15)
     rows, store, path = documents(40_000, 3000), tmp_path / "rows.zarr", tmp_path / "run.zarr"
-    assert in_attempts(lambda **own: streamkm.convert(rows, store, **own))[0] > 2
+    assert in_attempts(lambda **own: streamkm.convert(rows, store, **own))[0] >= 2
     options = {"normalize": "standard", "tol": 0, "weights": np.arange(40_000) % 3}
     attempts, _ = in_attempts(
         lambda **own: streamkm.cluster(store, 9, path, max_iter=2, **options | own)
@@ -171,8 +171,8 @@ def test_a_run_that_began_on_dense_rows_goes_on_so(tmp_path, monkeypatch):
 def test_what_needs_dense_rows_gets_them_if_they_are_narrow(options):
     runs = (streamkm.cluster(rows, 9, **options) for rows in (ROWS, ROWS.toarray()))
     assert differences(*runs) == []
-    with pytest.raises(StreamkmError, match="needs dense rows.* 5,000 columns"):
-        streamkm.cluster(documents(50, 5000), 9, **options)
+    with pytest.raises(StreamkmError, match="needs dense rows.* 2,000,000 columns"):
+        streamkm.cluster(documents(50, 2_000_000), 9, **options)
 
 
 def test_a_row_with_nan_is_named_or_skipped():

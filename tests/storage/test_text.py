@@ -192,7 +192,7 @@ def test_numbers_are_correctly_rounded(read):
         ("5 2\na 1 2\nb 3 4\n", "line 1: .* states 5 rows, but 2 follow"),
         ("1 1:2 2:3\n1 1:2 3\n1 1:2\n", "line 2, column 3: '3' is not index:value"),
         ("1 1:2 1:3\n", "line 1, column 3: '1:3' repeats"),
-        ("1 1:2\n1 7000000:3\n", "line 2, column 2: .* limit"),
+        ("1 1:2\n1 700000000:3\n", "line 2, column 2: .* limit"),
         ('a,b\n"1,234",5\n', "line 2: .* may be a decimal mark.*--decimal"),
         ("x\n1,5\n2,25\n", "one number or two.*--decimal comma"),
         ("0,1\n0.5,1.5\n", "line 1: .* a row or the columns' names.*--header"),

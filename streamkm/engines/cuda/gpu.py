@@ -55,18 +55,14 @@ class Gpu:
 
     def upload(self, values: Array) -> torch.Tensor:
         """Through this thread's pinned buffer, which the GPU reads at the speed of the bus."""
-        staged = self._staged(values)
+        self._thread.stream.synchronize()  # The last upload may still be reading the buffer.
+        if self._thread.pinned.nbytes < values.nbytes + 8:
+            self._thread.pinned = self.pinned(values.nbytes + 8, torch.uint8)
+        staged = (
+            self._thread.pinned[: values.nbytes].view(torch_type(values.dtype)).view(values.shape)
+        )
         np.copyto(staged.numpy(), values)
         return staged.to(self.device, non_blocking=True)
-
-    def download(self, tensor: torch.Tensor, into: Array) -> None:
-        np.copyto(into, self._staged(into).copy_(tensor).numpy())
-
-    def _staged(self, like: Array) -> torch.Tensor:
-        self._thread.stream.synchronize()  # The last upload may still be reading the buffer.
-        if self._thread.pinned.nbytes < like.nbytes + 8:
-            self._thread.pinned = self.pinned(like.nbytes + 8, torch.uint8)
-        return self._thread.pinned[: like.nbytes].view(torch_type(like.dtype)).view(like.shape)
 
     def pinned(self, size: int, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(size, dtype=dtype, pin_memory=True)

@@ -1,29 +1,66 @@
-"""What of a rank's rows stays on the GPU, and how the rest gets there, in slabs of many blocks."""
+"""What of a rank's rows stays on the GPU, and how the rest gets there, many blocks at a time."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from streamkm.core.byte_sizes import MIB
+from streamkm.core.arrays import Array
+from streamkm.core.byte_sizes import GIB
 from streamkm.engines.cuda.device_arrays import pitch_for
 from streamkm.engines.cuda.gpu import Gpu, torch_type
-from streamkm.engines.cuda.locked_blocks import LockedBlocks
 from streamkm.engines.interface import Block, RowSource
 
-STREAMS = 3  # Slabs that are worked on at once, while one more arrives.
-WORK_PER_ROW = 64  # Bytes of code statistics, labels, distances and lists.
-KEPT_PER_ROW = 16  # Its weight and its length.
-LARGEST_SLAB = 512 * MIB
+WORK_PER_ROW = 112  # Bytes of code statistics, labels, distances and lists.
+SCREENING_PER_ROW = 48  # Of code statistics, and of the list of the rows that may move.
+LARGEST_TRANSFER = GIB // 2
+
+
+class BlockSelection(NamedTuple):
+    """Whole blocks end to end: all their rows, or those at the ascending indices `chosen`."""
+
+    rows: slice
+    chosen: Array | None = None
+
+    @property
+    def picked(self) -> slice | Array:
+        return self.rows if self.chosen is None else self.chosen
+
+    @property
+    def size(self) -> int:
+        return self.place(self.rows.stop)
+
+    def place(self, row: int) -> int:
+        """How many of the selected rows come before this one."""
+        return row - self.rows.start if self.chosen is None else int(self.chosen.searchsorted(row))
+
+    def part(self, rows: slice) -> "BlockSelection":
+        if self.chosen is None:
+            return BlockSelection(rows)
+        return BlockSelection(rows, self.chosen[self.place(rows.start) : self.place(rows.stop)])
+
+    def cut(self, slices: Sequence[slice], size: int) -> Iterator["BlockSelection"]:
+        """Parts that each have at most `size` rows, or a single block."""
+        first, last = (
+            bisect_left(slices, row, key=attrgetter("start"))
+            for row in (self.rows.start, self.rows.stop)
+        )
+        start, passed = self.rows.start, 0
+        for block_rows in slices[first:last]:
+            if self.place(block_rows.stop) - passed > size and block_rows.start > start:
+                yield self.part(slice(start, block_rows.start))
+                start, passed = block_rows.start, self.place(block_rows.start)
+        if start < self.rows.stop:
+            yield self.part(slice(start, self.rows.stop))
 
 
 class DevicePlan(NamedTuple):
-    slabs: list[slice]
-    kept: set[int]  # The first rows of the slabs that stay.
-    keeps_codes: bool
-    keeps_labels: bool  # Of all slabs.
+    resident: bool  # True if the rows stay on the GPU.
+    transfer_rows: int
+    coded: int  # How many leading rows keep their codes.
 
 
 def longest_block(rows: RowSource) -> int:
@@ -36,75 +73,46 @@ def working_bytes_per_row(rows: RowSource) -> int:
 
 
 def make_plan(rows: RowSource, room: int) -> DevicePlan:
-    """`room` is beyond a block for each slab in progress."""
-    each, working = working_bytes_per_row(rows), STREAMS + 1
-    extra = min(room // (8 * working), LARGEST_SLAB) // each
-    slabs = [*_joined(rows.slices, slice(0, rows.count), longest_block(rows) + extra)]
-    if rows.count * each <= (room := room - working * extra * each):
-        return DevicePlan(slabs, {slab.start for slab in slabs}, True, True)
-    keeps_labels = 4 * rows.count <= room
-    fitting = (room - 4 * rows.count * keeps_labels) // (
-        rows.width * rows.dtype.itemsize + KEPT_PER_ROW
+    """A transfer has a fixed cost, so two large ones come first: one in flight, one in use."""
+    whole = working_bytes_per_row(rows)
+    if rows.count * whole <= room:
+        return DevicePlan(True, rows.count, rows.count)
+    transfer_rows = min(room // 4, LARGEST_TRANSFER) // whole
+    room -= 2 * whole * transfer_rows
+    fitting = room // (2 * pitch_for(rows.width) + SCREENING_PER_ROW)
+    coded = max(
+        (block_rows.stop for block_rows in rows.slices if block_rows.stop <= fitting), default=0
     )
-    kept, taken = set(), 0
-    for slab in slabs:  # They are spread out, so that the bus never waits for the work on them.
-        if taken + slab.stop - slab.start <= fitting * slab.stop // rows.count:
-            kept.add(slab.start)
-            taken += slab.stop - slab.start
-    return DevicePlan(slabs, kept, False, keeps_labels)
+    return DevicePlan(False, transfer_rows, coded)
 
 
-def _joined(blocks: Sequence[slice], rows: slice, most: int) -> Iterator[slice]:
-    """These rows, cut between blocks into parts of at most `most`, which is a block or more."""
-    start = rows.start
-    while start < rows.stop:
-        last = bisect_right(blocks, start + most, key=attrgetter("stop")) - 1
-        yield slice(start, start := min(blocks[last].stop, rows.stop))
-
-
-class Transfers:
-    """The GPU reads only pages that are locked in memory.
-
-    Blocks that stay in memory are locked where they are. The threads copy others into one locked
-    buffer, while the GPU reads a second.
-    """
+class PinnedStaging:
+    """The threads fill one pinned buffer with blocks while the GPU reads the other."""
 
     def __init__(self, gpu: Gpu, rows: RowSource) -> None:
-        self._gpu, self._rows, self._locked = gpu, rows, LockedBlocks(gpu)
+        self._gpu, self._rows = gpu, rows
         self._length = min(longest_block(rows) * rows.runtime.pool.threads, rows.count)
         size, kind = self._length * rows.width, torch_type(rows.dtype)
         self._buffers = [gpu.pinned(size, kind).view(-1, rows.width) for _ in range(2)]
 
-    def fetch(self, slab: slice, is_recurring: bool) -> torch.Tensor:
-        rows, count = self._rows, slab.stop - slab.start
-        ends = (
-            bisect_left(rows.slices, row, key=attrgetter("start"))
-            for row in (slab.start, slab.stop)
-        )
-        numbers = range(*ends)
-        if is_recurring and slab.stop <= rows.kept and not self._locked.of(numbers):
-            rows.map(self._locked.add, slab)
-            rows.runtime.progress.advance(-count)
+    def fetch(self, selection: BlockSelection) -> torch.Tensor:
+        """The selected rows on the GPU."""
         with self._gpu.stream() as stream:
-            stored = self._gpu.empty(count, rows.width, dtype=self._buffers[0].dtype)
-            if is_recurring and (blocks := self._locked.of(numbers)):
-                targets = stored.view(-1).view(torch.uint8).split([*map(len, blocks)])
-                for target, block in zip(targets, blocks, strict=True):
-                    target.copy_(block, non_blocking=True)
-                rows.runtime.progress.advance(count)
-                return stored
-            for load in _joined(rows.slices, slab, self._length):
-                staged = self._stage(load)
+            stored = self._gpu.empty(selection.size, self._rows.width, dtype=self._buffers[0].dtype)
+            for load in selection.cut(self._rows.slices, self._length):
+                self._buffers.reverse()
+                staged, first = self._buffers[0][: load.size], selection.place(load.rows.start)
+                self._stage(load, staged.numpy())
                 stream.synchronize()  # The other buffer is free again.
-                stored[load.start - slab.start :][: len(staged)].copy_(staged, non_blocking=True)
+                stored[first : first + load.size].copy_(staged, non_blocking=True)
         return stored
 
-    def _stage(self, load: slice) -> torch.Tensor:
-        self._buffers.reverse()
-        staged = self._buffers[0].numpy()
-
+    def _stage(self, load: BlockSelection, staged: Array) -> None:
         def copy(block: Block) -> None:
-            staged[block.rows.start - load.start : block.rows.stop - load.start] = block.stored
+            into = staged[load.place(block.rows.start) : load.place(block.rows.stop)]
+            if (chosen := load.part(block.rows).chosen) is None:
+                into[:] = block.stored
+            else:  # In its default mode, `take` would go by way of a buffer.
+                np.take(block.stored, chosen - block.rows.start, 0, into, "clip")
 
-        self._rows.map(copy, load)
-        return self._buffers[0][: load.stop - load.start]
+        self._rows.map(copy, load.rows)
