@@ -24,6 +24,7 @@ LEAST_CANDIDATES, FEW_ENTRIES = 4, 1 << 18  # Few rows have more candidates, or 
 SAMPLE_ENTRIES = 1 << 20
 MOST_PASSES = 8
 FEW_LEFT = 12  # Rows out of place for each cluster. More are worth new lists.
+TRUSTED = 0.02  # If new prices have moved a larger share of the rows, they may need other lists.
 
 
 class LimitedDataset(Dataset):
@@ -68,11 +69,15 @@ class LimitedDataset(Dataset):
         for number in range(MOST_PASSES):
             nearest = self.engine.top_k(centers, lists.m, probing, prices * scale)
             lists.fill([centers, prices], nearest, scale)
-            margins, left = find_prices(lists, prices, limits)
-            is_near = left <= FEW_LEFT * k or (are_few and lists.m == k)
-            if is_near or (number > 2 and left > 0.7 * least):
+            listed = lists.choose(prices)
+            margins = find_prices(lists, listed, limits)
+            first, left = (limits.misplaced(one.sizes, one.prices) for one in (listed, margins))
+            is_near = left <= FEW_LEFT * k
+            is_sure = lists.m == k or first <= FEW_LEFT * k + TRUSTED * self.count
+            is_stuck = number > 2 and left > 0.7 * least
+            if (is_near and is_sure) or (are_few and lists.m == k) or is_stuck:
                 break
-            is_slow = not number or left > 0.5 * least
+            is_slow = not is_near and (not number or left > 0.5 * least)
             prices = (
                 self._from_sample(centers, margins, limits, scale) if is_slow else margins.prices
             )

@@ -4,7 +4,6 @@ from itertools import count
 
 import numpy as np
 
-from streamkm.core.arrays import Array
 from streamkm.core.size_limits import SizeLimits
 from streamkm.data.limits.candidate_lists import CandidateLists
 from streamkm.data.limits.margins import Margins
@@ -16,9 +15,9 @@ REACH = 0.3  # A price may change enough to move this share of the rows that lis
 LEFT_OVER = 3  # Rows for each cluster, that the repair is quicker to place.
 
 
-def find_prices(lists: CandidateLists, prices: Array, limits: SizeLimits) -> tuple[Margins, int]:
-    """From these prices on. Also counts the rows that are still out of place."""
-    k, margins = len(prices), lists.choose(prices)
+def find_prices(lists: CandidateLists, margins: Margins, limits: SizeLimits) -> Margins:
+    """From those of these margins on."""
+    k, prices = len(margins.prices), margins.prices
     # After a larger change than this, many rows would want a center that is not on their lists.
     everyone, lowest, highest = np.full(k, np.inf), np.full(k, -np.inf), np.full(k, np.inf)
     if lists.m < k:
@@ -40,4 +39,4 @@ def find_prices(lists: CandidateLists, prices: Array, limits: SizeLimits) -> tup
         moved = stepped + min(speed_up / (speed_up + 3), MOMENTUM) * velocity
         moved = np.where(moved * stepped > 0, moved, stepped).clip(lowest, highest)
         velocity, margins = moved - now, lists.choose(moved)
-    return margins, int(np.abs(excess).sum())
+    return margins
