@@ -16,7 +16,7 @@ from streamkm.storage.container.reader import RUN_COMES_FIRST, open_container
 from streamkm.storage.container.schema import RunAttributes
 
 FEW_ROWS = 1 << 20
-PER_ROW = (
+PER_ROW = {
     "labels",
     "distances",
     "top_labels",
@@ -24,7 +24,7 @@ PER_ROW = (
     "ids",
     "similarity",
     "duplicate_of",
-)
+}
 
 
 class Run:
@@ -80,32 +80,32 @@ class Run:
     @cached_property
     def parents(self) -> Array | None:
         """(k,) int32: the group of each center, if the run has used `probes`."""
-        return self._read("parents") if self._has("parents") else None
+        return self._optional("parents")
 
     @cached_property
     def group_centers(self) -> Array | None:
         """(about √k, d) float64, if the run has used `probes`."""
-        return self._read("group_centers") if self._has("group_centers") else None
+        return self._optional("group_centers")
 
     @cached_property
     def prices(self) -> Array | None:
         """(k,) with size limits: what `predict` adds to each center's squared distances."""
-        return self._read("prices") if self._has("prices") else None
+        return self._optional("prices")
 
     @cached_property
     def fill(self) -> Array | None:
         """(d,) the columns' means, if they stand in for missing cells."""
-        return self._read("fill") if self._has("fill") else None
+        return self._optional("fill")
 
     @cached_property
     def similarity(self) -> Array | None:
         """(n,) after `dedup`: the highest cosine to an earlier row of the cluster, or NaN."""
-        return self._read("similarity") if self._has("similarity") else None
+        return self._optional("similarity")
 
     @cached_property
     def duplicate_of(self) -> Array | None:
         """(n,) the number of that row, or −1."""
-        return self._read("duplicate_of") if self._has("similarity") else None
+        return self._optional("duplicate_of")
 
     @property
     def duplicate(self) -> Array | None:
@@ -191,6 +191,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The main results, as JSON."""
         k, width = self.centers.shape
+        optional = {"exact_share": self.exact_share, "duplicates": self.attributes.duplicates}
         return {
             "output": self.path and str(self.path),
             "rows": self.count,
@@ -200,12 +201,7 @@ class Run:
             "inertia": self.inertia,
             "n_iter": self.n_iter,
             "converged": self.converged,
-            **({} if self.exact_share is None else {"exact_share": self.exact_share}),
-            **(
-                {}
-                if self.attributes.threshold is None
-                else {"duplicates": self.attributes.duplicates}
-            ),
+            **{name: value for name, value in optional.items() if value is not None},
             "resumed_from": self.resumed_from,
             "candidates": self.candidates,
             "timings": self.timings,
@@ -227,6 +223,9 @@ class Run:
 
     def _has(self, name: str) -> bool:
         return name in self.output.names
+
+    def _optional(self, name: str) -> Array | None:
+        return self._read(name) if self._has(name) else None
 
     def _read(self, name: str) -> Array:
         rows = self.owned if name in PER_ROW else None

@@ -95,7 +95,7 @@ def dense(rows: Rows) -> Array:
     return values
 
 
-def values_of(rows: Rows) -> Array:
+def held_values(rows: Rows) -> Array:
     """All that are held, as a matrix."""
     return rows.values[:, None] if isinstance(rows, SparseRows) else rows
 

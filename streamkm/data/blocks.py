@@ -15,7 +15,7 @@ from streamkm.core.normalization import Normalization
 from streamkm.core.sparse_rows import Rows, SparseRows, joined
 from streamkm.data.picked_rows import PickedRows
 from streamkm.data.read_ahead import reading_ahead
-from streamkm.engines.interface import Block
+from streamkm.engines.interface import TYPICAL_ROWS, TYPICAL_VALUES, Block
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.passes import UNSAVED, Pass, Passes, Totals
 from streamkm.runtime.progress import Progress
@@ -27,7 +27,6 @@ from streamkm.storage.table import Table
 T = TypeVar("T")
 
 LEAST_PRODUCTS = 1 << 23  # Less work than this is not worth handing to another thread.
-TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18
 
 
 def block_length(table: Table, runtime: Runtime, count: int, k: int, top: int) -> int:

@@ -11,13 +11,12 @@ from streamkm.core.exact_sums import new_accumulator, rounded_value
 from streamkm.core.rng import CounterRng
 from streamkm.data.dataset import Dataset
 from streamkm.engines.cpu.quantizer_choice import origin_and_unit
-from streamkm.engines.interface import Block
+from streamkm.engines.interface import TYPICAL_ROWS, TYPICAL_VALUES, Block
 from streamkm.kernels.cpu.accumulate import add_all_exactly
 from streamkm.kernels.cpu.raw_rows import raw_rows
 from streamkm.kernels.search.arrays import LANES, ROW_FIGURES, Format, SampleRows
 from streamkm.kernels.search.encoding import encode_sample
 
-TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18
 LIGHTEST = 2.0**-20  # Of the mean weight. Weights are multiples of it, so their sums are exact.
 
 

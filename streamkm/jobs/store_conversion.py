@@ -9,7 +9,7 @@ import numpy as np
 from streamkm.core.arrays import Array, as_rows
 from streamkm.core.errors import StreamkmError
 from streamkm.core.settings import StoreOptions
-from streamkm.core.sparse_rows import Rows, SparseRows, values_of
+from streamkm.core.sparse_rows import Rows, SparseRows, held_values
 from streamkm.data.statistics import MOMENT_BYTES, StatisticsCollector
 from streamkm.jobs.job import Job
 from streamkm.jobs.memory_needs import require_for_store
@@ -82,7 +82,7 @@ class StoreConverter:
 
     def _add(self, start: int, rows: Rows) -> None:
         if self._collector.add(start, rows):
-            self._missing.append(int(np.isnan(values_of(rows)).sum()))
+            self._missing.append(int(np.isnan(held_values(rows)).sum()))
 
     def _finish(
         self, runtime: Runtime, writer: ArrayWriter, inspection: Pass, provenance: dict[str, Any]
@@ -112,12 +112,12 @@ class StoreConverter:
             return rows
         with np.errstate(over="ignore", invalid="ignore"):
             narrow = rows.astype(self._dtype)
-        infinite = np.isinf(values_of(narrow))
-        if infinite.any() and len(found := np.argwhere(infinite & ~np.isinf(values_of(rows)))):
+        infinite = np.isinf(held_values(narrow))
+        if infinite.any() and len(found := np.argwhere(infinite & ~np.isinf(held_values(rows)))):
             row = rows.numbers[found[0, 0]] if isinstance(rows, SparseRows) else found[0, 0]
             raise StreamkmError(
                 f"Row {first + row} of {self._table.name}, counting from 0, has the value "
-                f"{values_of(rows)[*found[0]]:g}, which {self._dtype} cannot hold. "
+                f"{held_values(rows)[*found[0]]:g}, which {self._dtype} cannot hold. "
                 "Choose a wider --dtype."
             )
         return narrow

@@ -24,7 +24,7 @@ from streamkm.storage.formats.python_objects import (
     is_frame,
     is_instance,
     is_list_of_shards,
-    is_sparse,
+    is_scipy_sparse,
     is_sparse_frame,
     open_object,
 )
@@ -67,7 +67,9 @@ def open_local(data: Any, options: ReadOptions, runtime: Runtime) -> Table:
         raise StreamkmError("With local=True, pass an array or a whole frame, and not a stream.")
 
     comm, alone = runtime.comm, Opener(runtime, no_spool).alone()
-    lacks_rows = not data.shape[0] if is_sparse(data) else isinstance(data, Sized) and not len(data)
+    lacks_rows = (
+        not data.shape[0] if is_scipy_sparse(data) else isinstance(data, Sized) and not len(data)
+    )
     is_empty = data is None or lacks_rows
     part = None if is_empty else _open(data, options, alone)
     names = None

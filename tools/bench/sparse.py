@@ -1,7 +1,7 @@
 """Sparse rows: sparse.py [lloyd | default | store FOLDER]
 
-Each fit of `lloyd` is a process of its own, for its peak of memory. `store` writes `gcide` 64 times
-over (2 GB), to be clustered under a limit on memory.
+Each fit of `lloyd` is a process of its own, for its peak of memory. `store` writes `gcide`
+160 times over (5 GB), to be clustered under a limit on memory.
 """
 
 import contextlib
@@ -91,7 +91,7 @@ def default() -> None:
 def store(folder: str) -> None:
     import streamkm
 
-    streamkm.convert([rows()] * 64, f"{folder}/gcide.zarr", force=True)
+    streamkm.convert([rows()] * 160, f"{folder}/gcide.zarr", force=True)
 
 
 ITSELF = [sys.executable, __file__]

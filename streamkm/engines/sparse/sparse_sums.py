@@ -11,7 +11,7 @@ from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.sparse_rows import SparseRows, joined, starts_of
 from streamkm.engines.interface import ClusterSums
 from streamkm.kernels.sparse.distance import Entries, entries_of
-from streamkm.kernels.sparse.sums import add_up, split_rows, take_sparse_means
+from streamkm.kernels.sparse.sums import add_up, split_into_limbs, take_sparse_means
 from streamkm.runtime.comm import Comm
 
 GROUPS = 16  # Of clusters. One is added up at a time, so that little memory is needed twice.
@@ -90,7 +90,7 @@ class SparseSums(ClusterSums):
         for group, part in self._parts(labels):
             count = (starts := starts_of(lengths[part]))[-1]
             split = starts, np.empty(count, np.int32), np.empty((count, len(rounders)), np.int64)
-            split_rows(entries, which[part], weights[part], rounders, sign, Entries(*split))
+            split_into_limbs(entries, which[part], weights[part], rounders, sign, Entries(*split))
             group.add(labels[part], SparseRows(*split, rows.width))
         with self.lock:
             super().add(labels, np.empty((len(labels), 0)), weights, sign)

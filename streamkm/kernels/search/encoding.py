@@ -86,7 +86,7 @@ def _store_bytes(values: Any, words: Array, column: int) -> Any:
 
 
 @inline
-def prefetch_row(sample: SampleRows, row: int, form: Format) -> None:
+def prefetch_sampled(sample: SampleRows, row: int, form: Format) -> None:
     prefetch(sample.figures.ctypes.data + 4 * ROW_FIGURES * row)
     start = sample.words.ctypes.data + 4 * row * form.pitch
     for offset in range(0, min(4 * form.pitch, 1024) + 60, 64):

@@ -24,7 +24,7 @@ from streamkm.kernels.search.arrays import (
     Format,
     SampleRows,
 )
-from streamkm.kernels.search.encoding import decoded, encode_center, prefetch_row
+from streamkm.kernels.search.encoding import decoded, encode_center, prefetch_sampled
 from streamkm.kernels.simd import as_bits, iota, load, store, where
 
 
@@ -40,7 +40,7 @@ def prefetch_moving(sample: SampleRows, form: Format, tile: int, part: int, part
     while moving:
         place = tile * LANES + lowest_bit(moving)
         if is_mine or part_of(sample.new[place] >> 1, parts) == part:
-            prefetch_row(sample, sample.rows[place], form)
+            prefetch_sampled(sample, sample.rows[place], form)
         moving &= moving - 1
 
 

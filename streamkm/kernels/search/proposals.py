@@ -26,7 +26,7 @@ from streamkm.kernels.search.arrays import (
     SearchBuffers,
     Sweep,
 )
-from streamkm.kernels.search.encoding import prefetch_row
+from streamkm.kernels.search.encoding import prefetch_sampled
 from streamkm.kernels.simd import (
     add_quad_products,
     convert,
@@ -76,7 +76,7 @@ def propose(
         for i in range(0, count, AT_ONCE):
             # The next tile's rows are fetched bit by bit, so that the requests do not queue.
             while fetched < min((i + AT_ONCE) * LANES // count, LANES):
-                prefetch_row(sample, sample.rows[upcoming + fetched], form)
+                prefetch_sampled(sample, sample.rows[upcoming + fetched], form)
                 fetched += 1
             _distances(clusters, form, buffers, i, scales, norms)
         if first < 0:

@@ -11,7 +11,7 @@ from streamkm.kernels.sparse.distance import Entries
 
 
 @kernel
-def split_rows(
+def split_into_limbs(
     rows: Entries, which: Array, weights: Array, rounders: Array, sign: int, split: Entries
 ) -> None:
     """The listed rows times their weights, as `FixedPoint.split` gives them."""

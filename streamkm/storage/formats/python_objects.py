@@ -110,7 +110,7 @@ def open_object(data: Any, io: str) -> ArrayTable:
         if not is_numbered and (ids := as_ids(MemoryArray(data.index.to_numpy()))):
             table.name_rows(ids)
         return table
-    if is_sparse(data):
+    if is_scipy_sparse(data):
         return _open_sparse(data)
     if hasattr(data, "nnz") or str(getattr(data, "layout", "")).startswith("torch.sparse"):
         raise StreamkmError("Of sparse matrices, only SciPy's are read. Convert this one to that.")
@@ -125,7 +125,7 @@ def open_object(data: Any, io: str) -> ArrayTable:
     return NumpyTable(as_array(data), files_behind(data) if read_only else [])
 
 
-def is_sparse(data: Any) -> bool:
+def is_scipy_sparse(data: Any) -> bool:
     return _is_any(data, "scipy.sparse.sparray", "scipy.sparse.spmatrix")
 
 

@@ -52,27 +52,15 @@ class SearchDriver:
         `probe` prepares the rows to meet some centers, and gives those centers' groups.
         """
         data, sample = self._data, (yield from self.search(saved, resumable))
-        partition, k, table = self._search.partition, self._steps[-1].k, self._candidates.table()
-        (centers, prices), slots = self._result(), np.resize(partition.live(), k)
-        neighbours, is_int8 = partition.neighbours, partition.sample.form.is_int8
-        scores, size = self._candidates.scores, self._rows.count
-        # Their memory is needed now.
-        del partition, self._search, self._sample, self._rows, self._candidates
+        k, table, size = self._steps[-1].k, self._candidates.table(), self._rows.count
+        (centers, prices), search_again = self._result(), self._suspend()
         groups = probe(centers)
         may_lack_rows = size < data.count - data.incomplete and k > 1 and not self._wider
         if may_lack_rows and not self._settings.balanced:  # Far rows could not have their own.
             data.begin("looking for far rows")
             if wider := with_far_rows(data, sample, size, centers):
-                # Search again from the exact labels, with the far rows in the sample.
-                labels = 2 * slots[data.labels[wider.own]]
                 del centers
-                data.forget_assignment()
-                self._wider = wider
-                self._take_sample(wider)
-                self._begin(is_int8, k)
-                start = Snapshot(labels, neighbours)
-                self._search.restore(start, self._search.seeds, share=1)
-                self._candidates.scores = scores
+                search_again(wider)
                 yield from self._take_steps(resumable)
                 centers, prices = self._result()
                 groups = probe(centers)
@@ -107,6 +95,24 @@ class SearchDriver:
             return partition.centers(k)
         labels = partition.live().searchsorted(self._search.labels()).astype(np.int32)
         return sparse_centers(sample, labels, k, may_replace=k > 1 and not partition.prices.any())
+
+    def _suspend(self) -> Callable[[Sample], None]:
+        """Free the search's memory. What this returns begins anew, from the rows' exact labels."""
+        partition, k, scores = self._search.partition, self._steps[-1].k, self._candidates.scores
+        slots, neighbours = np.resize(partition.live(), k), partition.neighbours
+        is_int8 = partition.sample.form.is_int8
+        del self._search, self._sample, self._rows, self._candidates
+
+        def search_again(wider: Sample) -> None:
+            start = Snapshot(2 * slots[self._data.labels[wider.own]], neighbours)
+            self._data.forget_assignment()
+            self._wider = wider
+            self._take_sample(wider)
+            self._begin(is_int8, k)
+            self._search.restore(start, self._search.seeds, share=1)
+            self._candidates.scores = scores
+
+        return search_again
 
     def _take_sample(self, sample: Sample) -> None:
         self._sample = sample.take(self._data)
