@@ -188,6 +188,19 @@ def test_faulty_matrix_market_is_refused(text, message):
         streamkm.cluster("rows.mtx", 1)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_matrix_market_with_any_line_end(end):
+    lines = [
+        "\ufeff%%MatrixMarket matrix coordinate integer general",
+        "% é",
+        "1 40 1",
+        "1 40 7",
+        "",
+    ]
+    Path("rows.mtx").write_bytes(end.join(lines).encode())
+    assert stored("rows.mtx").tolist() == [[0] * 39 + [7]]
+
+
 def test_the_report_and_the_centers_name_each_clusters_top_terms():
     run = streamkm.cluster(anndata("rows.h5ad"), 8, "run.zarr", spherical=True)
     streamkm.export(run, "centers.csv", centers=True)

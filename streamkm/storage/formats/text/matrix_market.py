@@ -53,8 +53,14 @@ def open_matrix_market(source: Utf8File, sorter: RowSorter, transposes: bool) ->
 
 def _header(source: Utf8File) -> tuple[int, int, list[int], int]:
     """The numbers on a line, the sign of mirrored entries, the sizes, and the first offset."""
-    with source.path.open("rb") as file:
-        lines = (line.decode(errors="replace").lower().split() for line in iter(file.readline, b""))
+    with source.path.open(encoding="latin-1", newline="") as file:  # A character for each byte.
+        lengths: list[int] = []
+
+        def words_of(line: str) -> list[str]:
+            lengths.append(len(line))
+            return line.lower().split()
+
+        lines = map(words_of, file)
         layout, field, symmetry = [*next(filter(None, lines)), *[""] * 5][2:5]
         sizes = next((words for words in lines if words and words[0][0] != "%"), [])
         if layout != "coordinate" or field not in FIELDS or symmetry not in MIRRORED:
@@ -64,7 +70,7 @@ def _header(source: Utf8File) -> tuple[int, int, list[int], int]:
             )
         if len(sizes) != 3 or not all(size.isdecimal() and len(size) < 12 for size in sizes):
             raise faulty(source.name, "its first line must count the rows, columns and entries")
-        return FIELDS[field], MIRRORED[symmetry], [*map(int, sizes)], file.tell()
+        return FIELDS[field], MIRRORED[symmetry], [*map(int, sizes)], sum(lengths)
 
 
 def _numbers(file: TextFile, byte_range: range, fields: int, count: int, width: int) -> Array:
