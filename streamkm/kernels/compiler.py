@@ -4,12 +4,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import binding
 from numba import njit
 from numba.core import config, event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 FEATURES: str = (
     binding.get_host_cpu_features().flatten()
@@ -45,6 +48,27 @@ class _KernelCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _InlineLibrary(JITCodeLibrary):
+    """A part is optimized within each kernel. Doing so for it alone took a quarter of the time."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)  # It never runs by itself.
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InlineCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _InlineLibrary(self.state.targetctx.codegen(), "inline")
+        return super().define_pipelines()
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that Python calls, and that runs without the GIL."""
     function.__qualname__ += f"_{_DIGEST}"
@@ -56,7 +80,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """A part of a kernel."""
-    return njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return njit(
+        function,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        pipeline_class=_InlineCompiler,
+        **_OPTIONS,
+    )
 
 
 @contextmanager
