@@ -23,9 +23,10 @@ def made_up_vectors(count):
 
 
 def train(vectors):
-    # A random start gives even lists, and `probes` spares each vector most of the centroids.
-    lists = streamkm.cluster(vectors, LISTS, init="random", max_iter=25, probes=8)
-    print(f"{lists.exact_share:.1%} of the vectors are in the list of their nearest centroid")
+    # Even lists make for quick queries. faiss will put each vector into its nearest list.
+    centers = streamkm.cluster(vectors, LISTS, balanced=True).centers
+    lists = streamkm.cluster(vectors, LISTS, init=centers, max_iter=0)
+    print(f"The lists hold from {lists.sizes.min()} to {lists.sizes.max()} vectors")
     residuals = vectors - lists.centers[lists.labels]
     codebooks = [
         streamkm.cluster(columns, CODES, effort="low").centers

@@ -5,7 +5,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+import streamkm
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.settings import Resources
 from streamkm.runtime.comm import SerialComm
@@ -55,3 +57,8 @@ def write_geotiff(path, bands, west=500_000, **options):
     ) as file:
         file.write(bands)
     return path
+
+
+def refused(data, message, **reading):
+    with pytest.raises(streamkm.StreamkmError, match=message):
+        everything(opened(data, **reading))

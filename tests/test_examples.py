@@ -34,8 +34,8 @@ def test_near_duplicates_are_the_planted_ones(tmp_path):
 
 def test_a_faiss_index_finds_neighbours_with_our_centroids_and_codebooks():
     printed = run(sys.executable, EXAMPLES / "faiss_index.py").stdout  # faiss warns as it loads.
-    exact, one, four, sixteen = map(float, re.findall(r"([\d.]+)%", printed))
-    assert exact > 97
+    one, four, sixteen = map(float, re.findall(r"([\d.]+)%", printed))
+    assert int(re.findall(r"to (\d+) vectors", printed)[0]) < 100
     assert 30 < one < four < sixteen
     assert sixteen > 98
 

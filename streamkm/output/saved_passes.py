@@ -139,7 +139,8 @@ class SavedPasses(Passes):
     def recall(
         self, name: Sequence[Any], owned: range, per_row: Sequence[ScratchArray]
     ) -> Iterator[Totals] | None:
-        for key in [key for key in self._found if key.startswith(self._key(name))]:
+        start = self._key(name) if self._found else ""
+        for key in [key for key in self._found if key.startswith(start)]:
             results = [record for record in self._found[key] if RESULT in record.path.name]
             attempts = Counter(map(_attempt_of, results))
             for attempt, count in attempts.items():

@@ -1,6 +1,7 @@
 """Each rank's own rows as its part of one table, with no copy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -11,10 +12,9 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.sparse_rows import Rows, SparseRows
 from streamkm.runtime.comm import Comm
-from streamkm.storage.arrays.checksums import checksum_of
+from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.fingerprints import checksum_of_rows
 from streamkm.storage.table import Table
-
-BYTES_AT_ONCE = 1 << 22
 
 
 class LocalRows(Table):
@@ -67,25 +67,23 @@ class LocalRows(Table):
 
     def identity(self) -> dict[str, Any]:
         """That of the joined array, so that a run may resume with its rows divided otherwise."""
-        segments = self.segments(self.owned, BYTES_AT_ONCE // self.row_bytes + 1)
-        values = (self.read(rows.start, rows.stop) for rows in segments)
-        identity = {
-            "shape": [*self.shape],
-            "type": self.dtype.str,
-            "crc32c": self._checksum(values),
-        }
+        checksum = self._in_turn(partial(checksum_of_rows, self, self.owned))
+        identity = {"shape": [*self.shape], "type": self.dtype.str, "crc32c": checksum}
         if self.id_width:
-            ids = self.read_ids(self.owned.start, self.owned.stop) if self.owned else ()
-            identity["ids"] = self._checksum(part.astype(f"S{self.id_width}") for part in ids)
+            identity["ids"] = self._in_turn(self._checksum_of_ids)
         return identity
 
     def content(self, share: float) -> None:
         """The identity covers every value."""
 
-    def _checksum(self, own: Iterator[Array]) -> int:
-        checksum = 0
-        for rank in range(self._comm.size):
-            for values in own if rank == self._comm.rank else ():
-                checksum = checksum_of(values, checksum)
-            checksum = self._comm.allgather(checksum)[rank]
+    def _checksum_of_ids(self, checksum: int) -> int:
+        for ids in self.read_ids(self.owned.start, self.owned.stop) if self.owned else ():
+            checksum = crc32c(ids.astype(f"S{self.id_width}"), checksum)
+        return checksum
+
+    def _in_turn(self, go_on: Callable[[int], int]) -> int:
+        """A checksum that each rank continues."""
+        checksum, comm = 0, self._comm
+        for rank in range(comm.size):
+            checksum = comm.allgather(go_on(checksum) if rank == comm.rank else 0)[rank]
         return checksum

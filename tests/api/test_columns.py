@@ -13,11 +13,6 @@ FRAME = pd.DataFrame(ROWS, columns=["age", "pay", "=sum"])
 SHUFFLED = FRAME[["=sum", "age", "pay"]].assign(extra=np.arange(400.0) ** 2)
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def forms_of(frame):
     frame.to_csv("rows.csv", index=False)
     frame.to_parquet("rows.parquet")

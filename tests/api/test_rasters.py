@@ -13,7 +13,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from processes import command
 from runs import blobs, differences
-from stores import everything, opened, write_geotiff
+from stores import everything, opened, refused, write_geotiff
 
 import streamkm
 from streamkm.api.report.label_map import label_map
@@ -26,16 +26,6 @@ PLACES = {
     "lon": np.arange(20.0),
 }
 SCENE = xarray.DataArray(CUBE, PLACES, ("band", "lat", "lon"), "scene")
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def refused(data, message, **reading):
-    with pytest.raises(streamkm.StreamkmError, match=message):
-        opened(data, **reading)
 
 
 def test_boxes_cover_any_range():

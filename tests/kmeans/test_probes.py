@@ -16,11 +16,6 @@ ROWS = blobs(4000, 12, groups=60, spread=0.7, dtype="float32")
 K, GROUPS = 150, 12
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def probed():
     return streamkm.cluster(ROWS, K, probes=2, tol=0, max_iter=3)

@@ -17,11 +17,6 @@ ROWS = blobs(300, 3)
 FIXTURES = Path(__file__).parents[1] / "format_1"
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("kind", ["store", "run"])
 def test_no_flipped_bit_in_the_attributes_changes_a_result(kind):
     options = {"normalize": "standard", "spherical": True, "init": "random"}

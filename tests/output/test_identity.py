@@ -20,11 +20,6 @@ FRAME = pd.DataFrame(ROWS, columns=[*"abcd"]).assign(id=[f"r{at}" for at in rang
 SLOW = {"init": "random", "tol": 0, "checkpoint_every": 0}
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 class At(streamkm.Progress):
     """Does something after an iteration."""
 

@@ -20,11 +20,6 @@ ROWS = blobs(3000, 4, spread=0.5)
 FIXTURES = Path(__file__).parents[1] / "format_1"
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("name", ["run.zarr", "run.h5"])
 def test_a_run_opens_in_the_plain_libraries(name):
     run = streamkm.cluster(ROWS, 5, name, normalize="standard")

@@ -34,8 +34,7 @@ CASES = {
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def small_chunks(monkeypatch):
     monkeypatch.setattr("streamkm.storage.container.array_spec.USUAL_CHUNK", 1 << 15)
 
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import scipy.sparse
 import zarr
-from stores import everything, ids_in, opened, write_container
+from stores import everything, ids_in, opened, refused, write_container
 
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
@@ -27,16 +27,6 @@ from streamkm.storage.table import DataStatistics
 
 ROWS = np.arange(60.0).reshape(20, 3)
 on_linux = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads /proc")
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def refused(data, message, **reading):
-    with pytest.raises(StreamkmError, match=message):
-        everything(opened(data, **reading))
 
 
 def write_group(name, arrays, attributes=None):

@@ -26,11 +26,6 @@ TERMS = [f"term{at}" for at in range(2500)]
 PARTS = ("data", "indices", "indptr")
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def stored(data, name="store.h5", **options):
     """What `convert` has made of the data, as plain h5py or Zarr reads it."""
     streamkm.convert(data, name, force=True, **options)

@@ -64,7 +64,7 @@ def recall() -> None:
     for name in ("sift", "tokens"):
         queries, rows = np.split(np.random.default_rng(0).permutation(load(name)[0]), [2000])
         truth, width = faiss.knn(queries, rows, 10)[1], rows.shape[1]
-        fits = {"streamkm": {}, "--init random --max-iter 25": {"init": "random", "max_iter": 25}}
+        fits = {"streamkm": {}, "--balanced": {"balanced": True}}
         for trainer in (*fits, "faiss"):
             centroids = faiss.IndexFlatL2(width)
             if trainer in fits:

@@ -8,9 +8,10 @@ import numpy as np
 
 from streamkm.core.byte_sizes import KIB, MIB
 from streamkm.core.errors import file_errors
-from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.checksums import checksum_of, crc32c
 from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
 from streamkm.storage.files.byte_ranges import map_range
+from streamkm.storage.table import Table
 
 SAMPLED_BYTES = 16 * KIB  # At each of the places that are looked at in a large file.
 
@@ -33,6 +34,12 @@ def fingerprint_values(stored: StoredArray) -> dict[str, Any]:
     for _, start, stop in chunk_parts(0, stored.shape[0], step):
         checksum = crc32c(stored.read(start, stop), checksum)
     return {"crc32c": checksum}
+
+
+def checksum_of_rows(table: Table, rows: range, checksum: int = 0) -> int:
+    for segment in table.segments(rows, 4 * MIB // table.row_bytes + 1):
+        checksum = checksum_of(table.read(segment.start, segment.stop), checksum)
+    return checksum
 
 
 def fingerprint_bytes(files: Sequence[Path], share: float) -> int:

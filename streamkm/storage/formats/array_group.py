@@ -20,6 +20,9 @@ class ArrayInfo:
     is_reversed: bool = False  # See `ArrayTable`.
 
 
+Members = Mapping[str, ArrayInfo | None]
+
+
 class ArrayGroup(ABC):
     format: str
     path: Path

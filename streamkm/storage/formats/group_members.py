@@ -1,6 +1,5 @@
 """Which of a group's arrays are the rows."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from streamkm.core.errors import StreamkmError
@@ -11,7 +10,7 @@ from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.arrays.row_sorting import RowSorter
 from streamkm.storage.arrays.stored_array import NUMBER_KINDS
 from streamkm.storage.formats import single_cell
-from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo
+from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo, Members
 from streamkm.storage.formats.coordinates import auxiliary, grid_of
 from streamkm.storage.formats.sparse_members import open_sparse
 from streamkm.storage.formats.unread import unread
@@ -19,8 +18,6 @@ from streamkm.storage.table import Table
 from streamkm.storage.table_views import SideBySide, with_chosen_columns
 
 MOST_LISTED = 12
-
-Members = Mapping[str, ArrayInfo | None]
 
 
 def open_members(

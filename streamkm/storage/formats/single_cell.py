@@ -1,16 +1,12 @@
 """AnnData, loom and 10x: which matrix is the data, which way round it lies, and its names."""
 
-from collections.abc import Mapping
-
 from streamkm.storage.arrays.array_table import ArrayTable
 from streamkm.storage.arrays.text_ids import as_ids, encoded
 from streamkm.storage.columns.roles import IDS
-from streamkm.storage.formats.array_group import ArrayGroup, ArrayInfo
+from streamkm.storage.formats.array_group import ArrayGroup, Members
 from streamkm.storage.formats.coordinates import plain
 
 LOOM_CELLS, LOOM_GENES = ("CellID", "obs_names"), ("Gene", "var_names")
-
-Members = Mapping[str, ArrayInfo | None]
 
 
 def main_matrix(group: ArrayGroup, members: Members) -> str | None:

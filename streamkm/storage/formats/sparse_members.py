@@ -12,13 +12,13 @@ from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.arrays.row_sorting import RowSorter, Unsorted
 from streamkm.storage.arrays.sparse_table import SEGMENT_ENTRIES, Compressed, SparseTable, faulty
 from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
-from streamkm.storage.formats.array_group import ArrayGroup
+from streamkm.storage.formats.array_group import ArrayGroup, Members
 from streamkm.storage.formats.coordinates import plain
 
 
 def open_sparse(
     group: ArrayGroup,
-    members: Mapping[str, Any],
+    members: Members,
     name: str,
     title: str,
     mapped: bool,

@@ -18,8 +18,8 @@ from streamkm.core.read_options import ReadOptions, listed_items
 from streamkm.core.sparse_rows import WIDEST_MADE_DENSE, Rows, SparseRows, joined
 from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
-from streamkm.storage.arrays.checksums import checksum_of, crc32c
-from streamkm.storage.arrays.fingerprints import fingerprint_bytes
+from streamkm.storage.arrays.checksums import crc32c
+from streamkm.storage.arrays.fingerprints import checksum_of_rows, fingerprint_bytes
 from streamkm.storage.columns.arrow_values import as_arrow, fixed_width, values_of
 from streamkm.storage.columns.records import Records
 from streamkm.storage.columns.roles import IDS, MAX_ID, checked_id_width, interned
@@ -88,9 +88,7 @@ class ArrowTable(Table):
     def identity(self) -> dict[str, Any]:
         if self._source.identity is not None:
             return self._source.identity | {"reading": self._reading}
-        checksum = 0
-        for rows in self.segments(range(self.shape[0]), 4 * MIB // self.row_bytes + 1):
-            checksum = checksum_of(self.read(rows.start, rows.stop), checksum)
+        checksum = checksum_of_rows(self, range(self.shape[0]))
         return {"shape": [*self.shape], "type": self.dtype.str, "crc32c": checksum}
 
     def files(self) -> list[Path]:
