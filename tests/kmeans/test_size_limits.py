@@ -118,6 +118,13 @@ def test_limits_hold_where_few_centers_are_candidates(case, init):
     check(streamkm.cluster(rows, 30, balanced=True, **options), rows, 2333, 2334)
 
 
+def test_very_many_equal_rows_are_divided_at_the_least_loss():
+    rows = np.random.default_rng(0).poisson(20, (140_000, 1))
+    run = streamkm.cluster(rows, 10, balanced=True, max_iter=6)
+    assert run.converged
+    assert run.inertia < 1.001 * 14_000 * np.sort(rows[:, 0]).reshape(10, -1).var(axis=1).sum()
+
+
 def test_limits_count_rows_and_not_weights_or_skipped_rows():
     rows, weights = uneven(1000, 3), np.arange(1000) % 5
     rows[::10] = np.nan

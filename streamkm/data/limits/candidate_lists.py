@@ -5,11 +5,12 @@ from itertools import chain
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.rng import CounterRng
+from streamkm.core.rng import mix
 from streamkm.data.blocks import BlockReader
 from streamkm.data.limits.margins import Margins
 from streamkm.engines.interface import Block, TopK
 from streamkm.kernels.limits.borders import JOINING, LEAVING, Candidates, mark_near
+from streamkm.runtime.memory_plan import most_border_rows
 
 ENTRIES_AT_ONCE = 1 << 17
 NOISE, LEAST_NOISE = 1e-4, 1e-9  # It lets prices divide equal rows among clusters.
@@ -28,13 +29,15 @@ class CandidateLists:
 
     def fill(self, name: list[Array], nearest: TopK, scale: float) -> None:
         """One pass. Costs are in units of `scale`, a typical squared distance."""
-        rng = CounterRng("ties")
 
         def rank(block: Block) -> None:
-            self._centers[block.rows], squared = nearest(block, None)
-            draws = rng.uniform(squared.size, (self._first + block.rows.start) * self.m)
-            costs = (squared - squared[:, :1]) / scale
-            costs += draws.reshape(costs.shape) * (NOISE * np.abs(costs) + LEAST_NOISE)
+            centers, squared = nearest(block, None)
+            self._centers[block.rows] = centers
+            costs = (squared - np.fmin.reduce(squared, axis=1)[:, None]) / scale
+            # The noise of a row and a center stays the same, so that prices stay right.
+            rows = np.arange(len(costs))[:, None] + self._first + block.rows.start
+            draws = (mix((rows << 24 ^ centers).astype(np.uint64)) >> np.uint64(11)) * 2.0**-53
+            costs += draws * (NOISE * costs + LEAST_NOISE)
             self._costs[block.rows] = np.fmin(costs.clip(-1e30, 1e30), np.inf)
 
         with self._blocks.resumable(["candidates", *name], [self._centers, self._costs]) as current:
@@ -43,12 +46,27 @@ class CandidateLists:
     def choose(self, prices: Array) -> Margins:
         return Margins(self.slices, self._rows, prices, self.runtime)
 
-    def near_borders(self, margins: Margins, wanted: Array) -> tuple[Array, Candidates]:
-        """The numbers and lists of about so many rows on each side of each cluster's border."""
-        octaves, shares = np.zeros((len(wanted) + 1, 2), int), np.zeros((len(wanted) + 1, 2))
-        for side in (LEAVING, JOINING):
-            octaves[:-1, side], _, within = margins.octaves(side, wanted)
-            shares[:-1, side] = 3 * wanted / np.maximum(within, 1)
+    def near_borders(
+        self, margins: Margins, wanted: Array, others: int
+    ) -> tuple[Array, Candidates]:
+        """The numbers and lists of about so many rows on each side of each cluster's border.
+
+        Those may all lie towards one neighbour, so some `others` from anywhere are added.
+        """
+        octaves, within = _octaves(margins, wanted)
+        within[-1] = margins.sizes.sum()
+        shares = np.append(3 * wanted, others)[:, None] / within.clip(1)
+        return self._marked(margins, octaves, shares)
+
+    def sample_near_borders(
+        self, margins: Margins, wanted: Array, step: int
+    ) -> tuple[Candidates, int]:
+        """One in `step` of all rows that are as near as those. Also gives the step that fits."""
+        octaves, within = _octaves(margins, wanted)
+        step = max(step, -(-int(within.sum()) // most_border_rows(len(wanted))))
+        return self._marked(margins, octaves, (within > 0) / step)[1], step
+
+    def _marked(self, margins: Margins, octaves: Array, shares: Array) -> tuple[Array, Candidates]:
         prices = np.append(margins.prices, 0)
 
         def take(own: slice) -> list[Array]:
@@ -73,3 +91,11 @@ class CandidateLists:
 
     def _rows(self, own: slice) -> Candidates:
         return Candidates(self._centers[own], self._costs[own], self.labels[own])
+
+
+def _octaves(margins: Margins, wanted: Array) -> tuple[Array, Array]:
+    """For each side of each border (k + 1, 2): where so many rows are reached, and how many."""
+    octaves, within = np.zeros((2, len(wanted) + 1, 2), int)
+    for side in (LEAVING, JOINING):
+        octaves[:-1, side], _, within[:-1, side] = margins.octaves(side, wanted)
+    return octaves, within

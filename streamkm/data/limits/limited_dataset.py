@@ -18,12 +18,11 @@ from streamkm.data.limits.candidate_lists import CandidateLists
 from streamkm.data.limits.margins import Margins
 from streamkm.data.limits.overflow import move_overflow
 from streamkm.data.limits.pricing import find_prices
-from streamkm.data.limits.repair import least_cost_flow, repair
+from streamkm.data.limits.repair import FEW_LEFT, least_cost_flow, refine_prices, repair
 
 LEAST_CANDIDATES, FEW_ENTRIES = 4, 1 << 18  # Few rows have more candidates, or all centers.
 SAMPLE_ENTRIES = 1 << 20
 MOST_PASSES = 8
-FEW_LEFT = 12  # Rows out of place for each cluster. More are worth new lists.
 TRUSTED = 0.02  # If new prices have moved a larger share of the rows, they may need other lists.
 
 
@@ -70,7 +69,7 @@ class LimitedDataset(Dataset):
             nearest = self.engine.top_k(centers, lists.m, probing, prices * scale)
             lists.fill([centers, prices], nearest, scale)
             listed = lists.choose(prices)
-            margins = find_prices(lists, listed, limits)
+            margins = refine_prices(lists, find_prices(lists, listed, limits), limits)
             first, left = (limits.misplaced(one.sizes, one.prices) for one in (listed, margins))
             is_near = left <= FEW_LEFT * k
             is_sure = lists.m == k or first <= FEW_LEFT * k + TRUSTED * self.count
@@ -95,8 +94,10 @@ class LimitedDataset(Dataset):
         step = -(-self.count // (k * min(max(SAMPLE_ENTRIES // k**2, 16), 128)))
         starts = np.arange(0, self.count - step + 1, step)
         indices = starts + CounterRng("prices").integers(step, len(starts))
-        sample = self.subset("prices", self.own(indices), None)
+        sample = Dataset(self.blocks.subset(self.own(indices), (), k, None), self.config, None)
         lists = CandidateLists(sample.blocks, min(max(SAMPLE_ENTRIES // sample.count, 8), k))
         lists.fill([], sample.engine.top_k(centers, lists.m, None, margins.prices * scale), scale)
         lists.choose(margins.prices)
-        return least_cost_flow(lists.everything()[1], margins, limits, step)[1]
+        return least_cost_flow(lists.everything()[1], margins.sizes, margins.prices, limits, step)[
+            1
+        ]

@@ -11,7 +11,31 @@ from streamkm.kernels.limits.flow import Network, Paths, push_rows
 from streamkm.runtime.memory_plan import most_border_rows
 
 SPARE, LEAST_TAKEN = 2, 4  # A border gives so many rows for each that must cross, and these more.
+FEW_LEFT = 12  # Rows out of place for each cluster. More are worth better prices.
+OTHERS = 256  # Rows for each cluster, that are taken if those near the borders do not suffice.
+MOVED = 16  # Sampled rows for each cluster. The error of the prices falls with its square root.
 MOST_VISITS = 1 << 27  # Of the rows' candidates. Very many equal rows could take far more.
+
+
+def refine_prices(lists: CandidateLists, margins: Margins, limits: SizeLimits) -> Margins:
+    """By flows on ever finer samples. Ascent stalls where many rows are equal, and flows do not."""
+    k = len(margins.sizes)
+    while (left := limits.misplaced(margins.sizes, margins.prices)) > FEW_LEFT * k:
+        errors = np.abs(margins.sizes - limits.quotas(margins.sizes, margins.prices))
+        for reach in (1, 4, 32):
+            wanted = reach * SPARE * (errors + left // k)
+            rows, step = lists.sample_near_borders(margins, wanted, left // (MOVED * k) + 1)
+            _, prices, is_met = least_cost_flow(rows, margins.sizes, margins.prices, limits, step)
+            if not is_met:
+                continue
+            found = lists.choose(prices)
+            if limits.misplaced(found.sizes, prices) < 0.8 * left:
+                break
+            lists.choose(margins.prices)
+        else:
+            break
+        margins = found
+    return margins
 
 
 def repair(
@@ -26,8 +50,11 @@ def repair(
         wanted = reach * (SPARE * (errors + errors.sum() // k) + LEAST_TAKEN)
         shortage = 3 * wanted.sum() // most_border_rows(k)
         wanted = -(-wanted // (shortage + 1))
-        numbers, rows = lists.everything() if takes_all else lists.near_borders(margins, wanted)
-        labels, prices, is_met = least_cost_flow(rows, margins, limits)
+        others = min(OTHERS * k, most_border_rows(k) // 4) * (reach > 1 or shortage > 0)
+        numbers, rows = (
+            lists.everything() if takes_all else lists.near_borders(margins, wanted, others)
+        )
+        labels, prices, is_met = least_cost_flow(rows, sizes, margins.prices, limits)
         if is_met or takes_all or shortage:
             break
     lists.relabel(numbers, labels)
@@ -37,12 +64,12 @@ def repair(
 
 
 def least_cost_flow(
-    rows: Candidates, margins: Margins, limits: SizeLimits, step: int = 1
+    rows: Candidates, sizes: Array, prices: Array, limits: SizeLimits, step: int = 1
 ) -> tuple[Array, Array, bool]:
     """The rows' new labels, the prices, and whether they suffice. A row stands for `step` rows."""
-    quotas, prices = limits.quotas(margins.sizes, margins.prices), np.append(margins.prices, 0)
+    quotas, prices = limits.quotas(sizes, prices), np.append(prices, 0)
     # Rounding the running sums keeps the total. The sink has the rest.
-    excess = np.diff((np.cumsum([0, *(margins.sizes - quotas)]) + step // 2) // step, append=0)
+    excess = np.diff((np.cumsum([0, *(sizes - quotas)]) + step // 2) // step, append=0)
     room = np.stack([limits.upper - quotas, quotas - limits.lower]) // step
     nodes, flat = len(prices), rows.centers.ravel()
     starts = np.bincount(flat + 1, minlength=nodes).cumsum()

@@ -39,10 +39,14 @@ def choose_cheapest(rows: Candidates, prices: Array, counts: Array) -> None:
 def mark_near(
     rows: Candidates, prices: Array, first: int, octaves: Array, shares: Array, near: Array
 ) -> None:
-    """Mark a share of the rows with a margin in or below a border's octave. Both are (k + 1, 2)."""
+    """Mark a share of the rows with a margin in or below a border's octave. Both are (k + 1, 2).
+
+    The last of the `shares` is of all rows.
+    """
     for row in range(len(rows.labels)):
         best, least, second = _ranked(rows, prices, row)
         draw = scramble(first + row) / 2**31
+        near[row] = draw < shares[-1, 0]
         for slot in range(rows.centers.shape[1]):
             side, center = int(slot != best), rows.centers[row, slot]
             margin = max(_priced(rows, prices, row, slot), second) - least
