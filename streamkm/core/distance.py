@@ -20,8 +20,11 @@ def add_columns(terms: Array) -> Array:
     """
     wide = padded(terms)
     partial = wide[..., :8]
-    for start in range(8, wide.shape[-1], 8):
-        partial += wide[..., start : start + 8]
+    if wide.shape[-1] > partial.size > 0:  # Few long rows, for which a loop is slow.
+        partial = np.cumsum(wide.reshape(*wide.shape[:-1], -1, 8), axis=-2)[..., -1, :]
+    else:
+        for start in range(8, wide.shape[-1], 8):
+            partial += wide[..., start : start + 8]
     four = partial[..., :4] + partial[..., 4:]
     two = four[..., :2] + four[..., 2:]
     return two[..., 0] + two[..., 1]

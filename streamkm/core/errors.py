@@ -77,5 +77,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise StreamkmError(
             f"This needs {error.name or module}, which is not installed. "
-            f"In streamkm's folder, run: pip install '.[{extra}]'"
+            f"With streamkm installed, run: pip install 'streamkm[{extra}]'"
         ) from error

@@ -90,7 +90,13 @@ def check_columns(model: Model, table: Table, options: ReadOptions) -> None:
             raise mismatch(table.name, given, "the run", fitted, "or list others in --columns")
     if table.shape[1] != (width := model.centers.shape[1]):
         found = counted(table.shape[1], "column")
-        raise StreamkmError(f"The centers have {width:,} columns, and {table.name} has {found}.")
+        remedy = ""
+        if table.first_index is not None and table.shape[1] < width:
+            last = table.first_index + width - 1
+            remedy = f" libsvm does not state its width, so add {last}:0 to one of its rows."
+        raise StreamkmError(
+            f"The centers have {width:,} columns, and {table.name} has {found}.{remedy}"
+        )
 
 
 def names_agree(wanted: Sequence[str], given: Sequence[str]) -> bool:

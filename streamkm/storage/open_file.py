@@ -20,6 +20,7 @@ from streamkm.storage.container.store_table import open_store
 from streamkm.storage.files.byte_ranges import should_map
 from streamkm.storage.files.paths import STDIN, check_exists, is_staging_folder, unfinished
 from streamkm.storage.formats import flat_binary as flat
+from streamkm.storage.formats import ten_x
 from streamkm.storage.formats.archives import NpzGroup, SafetensorsGroup
 from streamkm.storage.formats.array_group import ArrayGroup
 from streamkm.storage.formats.group_members import open_members
@@ -128,7 +129,11 @@ class Opener:
         if head.lower().startswith(b"%%matrixmarket"):
             from streamkm.storage.formats.text.matrix_market import open_matrix_market
 
-            matrix = open_matrix_market(file, self.sorter, transposes(file.name, options))
+            has_cells = bool(ten_x.beside(path, ten_x.CELLS))
+            is_turned = has_cells if options.features is None else transposes(file.name, options)
+            matrix = open_matrix_market(file, self.sorter, is_turned)
+            if has_cells and is_turned:
+                ten_x.add_names(matrix, path)
             return matrix.select(options, self.segment_bytes)
         file = plain_text.with_single_lines(file, self.runtime, self.spool)
         if VECTOR_CELL.search(head):

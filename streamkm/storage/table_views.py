@@ -109,8 +109,8 @@ def dense_for(table: Table, purpose: str, widest: int = WIDEST_MADE_DENSE) -> Ta
     if table.is_sparse and table.shape[1] > widest:
         raise StreamkmError(
             f"{purpose} needs dense rows, and {table.name} has sparse ones of {table.shape[1]:,} "
-            f"columns. Up to {widest:,} would be made dense: choose those with "
-            "--columns, or reduce the rows by truncated SVD."
+            f"columns. Up to {widest:,} would be made dense. Cluster fewer, by "
+            "--columns or by truncated SVD."
         )
     return as_dense(table)
 

@@ -196,6 +196,23 @@ def test_matrix_market_with_any_line_end(end):
     assert stored("rows.mtx").tolist() == [[0] * 39 + [7]]
 
 
+@pytest.mark.parametrize("path", ["sample", "sample/matrix.mtx.gz"])
+def test_a_10x_folder_has_a_row_for_each_cell(path):
+    Path("sample").mkdir()
+    Path(market(ROWS.T)).rename("sample/matrix.mtx.gz")
+    Path("sample/barcodes.tsv").write_text("".join(f"cell{at}\n" for at in range(600)))
+    genes = "".join(f"ENSG{at}\t{term}\tGene Expression\n" for at, term in enumerate(TERMS))
+    Path("sample/features.tsv.gz").write_bytes(gzip.compress(genes.encode()))
+    run = streamkm.cluster(path, 5)
+    assert (run.ids[-1], run.attributes.column_names) == ("cell599", TERMS)
+    assert differences(run, streamkm.cluster(ROWS, 5)) == []
+
+
+def test_other_layouts_are_named():
+    with pytest.raises(StreamkmError, match="Save it as CSR"):
+        streamkm.cluster(npz(ROWS.tobsr()), 2)
+
+
 def test_the_report_and_the_centers_name_each_clusters_top_terms():
     run = streamkm.cluster(anndata("rows.h5ad"), 8, "run.zarr", spherical=True)
     streamkm.export(run, "centers.csv", centers=True)

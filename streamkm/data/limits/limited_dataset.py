@@ -5,6 +5,7 @@ the centers and on the prices that it starts from, so those are all that a check
 """
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from streamkm.data.limits.margins import Margins
 from streamkm.data.limits.overflow import move_overflow
 from streamkm.data.limits.pricing import find_prices
 from streamkm.data.limits.repair import FEW_LEFT, least_cost_flow, refine_prices, repair
+from streamkm.engines.interface import TYPICAL_ROWS
 
 LEAST_CANDIDATES, FEW_ENTRIES = 4, 1 << 18  # Few rows have more candidates, or all centers.
 SAMPLE_ENTRIES = 1 << 20
@@ -62,8 +64,7 @@ class LimitedDataset(Dataset):
     def _priced(self, centers: Array, limits: SizeLimits) -> ClusterTotals:
         lists, k, start = self._lists, len(centers), self.prices
         probing = self.grouping.probing(centers) if self.grouping else None
-        spreads = squared_distances(centers, np.sort(centers, axis=0)[k // 2])
-        scale = float(np.median(spreads[spreads > 0])) if spreads.any() else 1.0
+        scale = _typical_squared_distance(centers)
         prices, least, are_few = start / scale, np.inf, self.count * lists.m <= FEW_ENTRIES
         for number in range(MOST_PASSES):
             nearest = self.engine.top_k(centers, lists.m, probing, prices * scale)
@@ -101,3 +102,9 @@ class LimitedDataset(Dataset):
         return least_cost_flow(lists.everything()[1], margins.sizes, margins.prices, limits, step)[
             1
         ]
+
+
+def _typical_squared_distance(centers: Array) -> float:
+    pairs = pairwise(centers[:: -(-len(centers) // TYPICAL_ROWS)])
+    found = [squared for pair in pairs if (squared := squared_distances(*pair))]
+    return float(np.median(found)) / 2 if found else 1.0

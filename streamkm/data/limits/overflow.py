@@ -9,6 +9,7 @@ from streamkm.core.arrays import Array, stable_order
 from streamkm.core.distance import squared_distances
 from streamkm.core.size_limits import SizeLimits
 from streamkm.data.limits.candidate_lists import CandidateLists
+from streamkm.data.top_rows import VALUES_AT_ONCE
 
 
 def move_overflow(lists: CandidateLists, centers: Array, sizes: Array, limits: SizeLimits) -> None:
@@ -17,7 +18,8 @@ def move_overflow(lists: CandidateLists, centers: Array, sizes: Array, limits: S
         moves = []
         for cluster in np.flatnonzero(sign * (sizes - limit) > 0):
             others = np.flatnonzero(sign * (sizes - limit) < 0)
-            squared = squared_distances(centers[others], centers[cluster])
+            parts = np.array_split(others, len(others) * centers.shape[1] // VALUES_AT_ONCE + 1)
+            squared = np.hstack([squared_distances(centers[at], centers[cluster]) for at in parts])
             for at in np.argsort(squared, kind="stable"):
                 if not (count := min(abs(sizes[[cluster, others[at]]] - limit))):
                     break

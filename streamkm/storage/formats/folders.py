@@ -12,6 +12,7 @@ from streamkm.core.messages import listed
 from streamkm.storage.arrays.chunked import library_errors
 from streamkm.storage.columns.roles import PASSED_OVER, SET_ASIDE, noting
 from streamkm.storage.files.paths import ZARR_SUFFIX, is_staging_folder
+from streamkm.storage.formats import ten_x
 from streamkm.storage.formats.unread import unread
 from streamkm.storage.formats.zarr_folder import is_zarr
 
@@ -96,6 +97,10 @@ def _walk(folder: Path, side_files: list[str]) -> list[Path]:
         return _delta_files(folder)
     with file_errors(folder, "list"):
         entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
+    names = {
+        ten_x.beside(entry, kinds) for entry in entries for kinds in (ten_x.CELLS, ten_x.GENES)
+    }
+    entries = [entry for entry in entries if entry not in names]
     others = {entry.suffix for entry in entries if not SIDE_FILE.fullmatch(entry.name)}
     files, is_json = [], others <= {".jsonl", ".ndjson"}
     for entry in sorted(entries, key=_natural):

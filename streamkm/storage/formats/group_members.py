@@ -85,6 +85,8 @@ def _chosen(group: ArrayGroup, members: Members, options: ReadOptions) -> list[s
 def _candidates(members: Members) -> list[str]:
     """What cannot be read is a candidate too, so that nothing lesser takes its place."""
     lesser = auxiliary(members)
+    sparse = {name for name, member in members.items() if member is None}
+    lesser = {*lesser, *(name for name in members if name and name.rpartition("/")[0] in sparse)}
     own = {name: member for name, member in members.items() if name not in lesser}
     matrices = [
         name

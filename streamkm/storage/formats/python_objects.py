@@ -67,8 +67,9 @@ def is_frame(data: Any) -> bool:
 
 
 def is_lazy(data: Any) -> bool:
-    """Whether the values are fetched or computed only when they are asked for."""
+    """Whether this is better read in blocks than turned into an array."""
     arrays = (
+        "anndata.AnnData",
         "h5py.Dataset",
         "zarr.Array",
         "dask.array.Array",
@@ -105,11 +106,11 @@ def open_object(data: Any, io: str) -> ArrayTable:
         check_numbers(name := "the Dask array", data.shape, data.dtype)
         return ArrayTable(LazyArray(name, data), name, None, {})
     if is_sparse_frame(data):
-        table = open_object(ArrayWithColumnNames(data.sparse.to_coo(), [*map(str, data)]), io)
-        is_numbered = np.array_equal(data.index, np.arange(len(data)))
-        if not is_numbered and (ids := as_ids(MemoryArray(data.index.to_numpy()))):
-            table.name_rows(ids)
-        return table
+        return _named(open_object(data.sparse.to_coo(), io), data.index, data.columns)
+    if is_instance(data, "anndata", "AnnData") and not data.isbacked and data.X is not None:
+        return _named(open_object(data.X, io), data.obs_names, data.var_names)
+    if type(data).__module__.startswith("anndata"):
+        raise StreamkmError("Pass an AnnData whose X is in memory, or else the path of its file.")
     if is_scipy_sparse(data):
         return _open_sparse(data)
     if hasattr(data, "nnz") or str(getattr(data, "layout", "")).startswith("torch.sparse"):
@@ -123,6 +124,15 @@ def open_object(data: Any, io: str) -> ArrayTable:
     # A mapping that was written to may change its file's time at any later moment.
     read_only = isinstance(data, np.memmap) and data.mode == "r"
     return NumpyTable(as_array(data), files_behind(data) if read_only else [])
+
+
+def _named(table: ArrayTable, rows: Any, columns: Any) -> ArrayTable:
+    """By two of pandas' indexes."""
+    table.column_names = [*map(str, columns)]
+    is_numbered = np.array_equal(rows, np.arange(len(rows)))
+    if not is_numbered and (ids := as_ids(MemoryArray(rows.to_numpy()))):
+        table.name_rows(ids)
+    return table
 
 
 def is_scipy_sparse(data: Any) -> bool:
