@@ -135,6 +135,7 @@ class SavedPasses(Passes):
             if any(self._comm.allgather(current.is_kept)):
                 current.timer.now()
                 current.is_kept = True
+        del current.timer  # Their cycle would keep all that the pass refers to, such as centers.
 
     def recall(
         self, name: Sequence[Any], owned: range, per_row: Sequence[ScratchArray]

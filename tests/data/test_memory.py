@@ -1,3 +1,4 @@
+import gc
 import re
 import shutil
 import sys
@@ -10,9 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from processes import script
 from runs import blobs, differences
+from sparse_data import documents
 
 import streamkm
 from streamkm.core.byte_sizes import GIB, MIB, format_size, parse_size
+from streamkm.engines.sparse.sparse_engine import SparseAssigner
 from streamkm.runtime import machine
 from streamkm.storage.formats.text.text_table import TextTable
 
@@ -197,3 +200,14 @@ def test_sizes():
         77,
     ]
     assert [*map(format_size, [77, GIB, GIB + 1])] == ["77B", "1G", "1.1G"]
+
+
+def test_a_saved_pass_does_not_keep_its_centers_alive():
+    gc.collect()
+    gc.disable()
+    try:
+        streamkm.cluster(documents(500, 5000), 3, "run.h5")
+        assigners = [one for one in gc.get_objects() if type(one) is SparseAssigner]
+    finally:
+        gc.enable()
+    assert len(assigners) <= 1

@@ -74,7 +74,7 @@ class LimitedDataset(Dataset):
             first, left = (limits.misplaced(one.sizes, one.prices) for one in (listed, margins))
             is_near = left <= FEW_LEFT * k
             is_sure = lists.m == k or first <= FEW_LEFT * k + TRUSTED * self.count
-            is_stuck = number > 2 and left > 0.7 * least
+            is_stuck = number > 2 and not is_near and left > 0.7 * least
             if (is_near and is_sure) or (are_few and lists.m == k) or is_stuck:
                 break
             is_slow = not is_near and (not number or left > 0.5 * least)
