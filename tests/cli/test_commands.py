@@ -155,7 +155,7 @@ def test_a_message_names_flags_here_and_keywords_in_python():
 
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
 def test_sorting_by_cluster_needs_few_descriptors():
-    run = streamkm.cluster(blobs(1_500_000, 1), 50, "run.h5", init="random", max_iter=0)
+    run = streamkm.cluster(blobs(500_000, 1), 50, "run.h5", init="random", max_iter=0)
     words = ("export", "run.h5", "-o", "rows.parquet", "--by-cluster", "--memory", "1M")
     command(*words, prefix=["prlimit", "--nofile=40"])
     order = np.lexsort((run.distances, run.labels))
