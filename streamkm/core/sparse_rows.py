@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, stable_order
 
 Rows: TypeAlias = Any  # An `Array` of two dimensions, or `SparseRows`.
 WIDEST_MADE_DENSE = 4096  # For the jobs that only dense rows can do.
@@ -34,6 +34,9 @@ class SparseRows:
         cls, numbers: Array, columns: Array, values: Array, shape: Sequence[int]
     ) -> "SparseRows":
         """In any order. Those of one cell add up, as in SciPy."""
+        if (numbers[1:] < numbers[:-1]).any():  # This is enough if they come by columns.
+            order = stable_order(numbers)
+            numbers, columns, values = numbers.take(order), columns.take(order), values.take(order)
         if (np.diff(cells := numbers * shape[1] + columns) <= 0).any():
             order = np.argsort(cells, kind="stable")
             firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))

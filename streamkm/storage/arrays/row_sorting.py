@@ -18,7 +18,7 @@ from streamkm.storage.arrays.sparse_table import Compressed, first_outside, outs
 from streamkm.storage.arrays.uncompressed import UncompressedArray
 
 PER_ENTRY = 96  # Bytes, while entries are sorted.
-MOST_SORTED, MOST_FILES = 1 << 22, 128
+MOST_SORTED, MOST_FILES = 1 << 19, 128  # Few rows at a time are sorted by radix, in the cache.
 
 
 @dataclass(frozen=True)
