@@ -16,8 +16,9 @@ from streamkm.kmeans.init.auto.search import Search
 from streamkm.kmeans.lloyd import StopCriteria, run_to_convergence
 
 SLIGHT = 0.01  # If a smaller share of the rows is out of place, Lloyd's iterations see to it.
+UNSETTLED = 0.12  # If a larger share is out of place after a sweep, another follows.
 FAR_OUT = 1.5  # Times a limit. Splits and drops bring such sizes back at less cost than prices.
-SWEEPS, SCANS, LAST_SCANS = 2, 3, 5
+SCANS, LAST_SCANS = 3, 5
 SETTLED = StopCriteria(max_iter=40, tol=1e-4, negligible=2e-4)
 
 
@@ -53,19 +54,19 @@ class LimitedSearch(Search):
             return
         partition = self.partition
         if not partition.prices.any():
-            self._priced_sweeps(SWEEPS, SCANS)
+            self._priced_sweeps()
         before, prices, value = partition.snapshot(), partition.prices.copy(), self._dual_value()
         worth = self._worth()
         gains = np.where(partition.gains > 0, partition.gains + worth - worth.min(), 0)
         wanted = max(step.k // (8 + 4 * step.number), 1) + step.k - len(partition.live())
         self._split(gains * self._step_rng.uniform(len(gains)), min(wanted, self._spare()))
-        costs = self._priced_sweeps(SWEEPS, SCANS)
+        costs = self._priced_sweeps()
         self._drop(costs + self._worth(), len(partition.live()) - step.k)
-        self._priced_sweeps(SWEEPS, SCANS)
+        self._priced_sweeps()
         if step.number and self._dual_value() > value:  # The first prices are too rough to judge.
             partition.restore(before)
             partition.prices[:] = prices
-            self._priced_sweeps(1, SCANS)
+            self._priced_sweeps()
 
     def finish(self, step: Step) -> None:
         if self.partition.prices.any():
@@ -91,7 +92,7 @@ class LimitedSearch(Search):
         rows.begin("meeting the size limits on the sample", passes=None)
         return run_to_convergence(rows, centers, SETTLED).state.centers, rows.prices
 
-    def _priced_sweeps(self, times: int, scans: int) -> Array:
+    def _priced_sweeps(self, times: int = 1, scans: int = SCANS) -> Array:
         partition = self.partition
         if not partition.choose_moves:
             self.sample.list_choices(True)
@@ -99,6 +100,7 @@ class LimitedSearch(Search):
             partition, *self._limits(), scans, batch
         )
         self._sweep(times)
+        self._sweep(int(self._misplaced() > UNSETTLED))
         return self._summarize()
 
     def _limits(self) -> tuple[float, float]:
@@ -109,9 +111,12 @@ class LimitedSearch(Search):
         return factor * lower, factor * upper
 
     def _is_needed(self) -> bool:
+        return bool(self.partition.prices.any() or self._misplaced() > SLIGHT)
+
+    def _misplaced(self) -> float:
+        """The share of the rows."""
         sizes = self.partition.sizes[self.partition.live()]
-        misplaced = np.abs(sizes - sizes.clip(*self._limits())).cumsum()[-1]
-        return bool(self.partition.prices.any() or misplaced > SLIGHT * sizes.sum())
+        return np.abs(sizes - sizes.clip(*self._limits())).cumsum()[-1] / sizes.sum()
 
     def _dual_value(self) -> float:
         """The loss plus the price of the rows that are out of place, less a constant."""

@@ -120,7 +120,7 @@ class Schedule:
         steps = []
         if self.is_limited and k > 1:
             steps += [Step("even_out", k, 1)] * 4
-            steps += [Step("reprice", k, 1, number) for number in range(self.effort.swaps + 2)]
+            steps += [Step("reprice", k, 1, number) for number in range(self.effort.swaps)]
         return [*self._swaps(k, share), *steps, Step("finish", k, 1, len(steps))]
 
     def _swaps(self, k: int, share: float) -> list[Step]:
