@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 import streamkm
 from streamkm.storage.files.atomic_writes import remove
@@ -20,6 +21,7 @@ from streamkm.storage.files.atomic_writes import remove
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from processes import command, kill_tree, start
 from runs import blobs, differences
+from sparse_data import documents
 
 ROWS = blobs(400_000, 3, spread=1.0).round(4)
 CHOICES = {
@@ -32,6 +34,7 @@ CHOICES = {
     "weights": [None, None, "weights.npy"],
     "probes": [None, None, 2],
     "spherical": [None, None, None, True],
+    "balanced": [None, None, True],
 }
 
 
@@ -56,25 +59,34 @@ def finish_despite_kills(words: list, output: str, rng: random.Random, kills: Co
 def main(wanted: int = 200, seed: int = 0) -> None:
     rng, kills, runs = random.Random(seed), Counter(), 0
     np.savetxt("rows.txt", ROWS, "%.4f")
+    scipy.sparse.save_npz("rows.npz", documents(len(ROWS), 2500, length=6))
     np.save("weights.npy", np.arange(len(ROWS)) % 4)
     while kills.total() < wanted:
         store, run, top = (f"{name}{runs}{rng.choice(['.zarr', '.h5'])}" for name in "srt")
         settings = {name: value for name in CHOICES if (value := rng.choice(CHOICES[name]))}
+        source = rng.choice(["rows.txt", "rows.npz"])
+        is_plain = not settings.get("balanced")
+        if not is_plain:
+            settings.pop("sample", None)
+        if source == "rows.npz":  # These would make the rows dense.
+            settings.pop("probes", None)
+            settings.pop("spherical" if settings["normalize"] == "standard" else "", None)
         flags = ["--max-iter=8", f"-k{settings.pop('k')}"]
         flags += [
             f"--{name}" + f"={value}" * (value is not True) for name, value in settings.items()
         ]
-        command("cluster", "rows.txt", *flags, "-o", "whole.h5", "--force")
+        command("cluster", source, *flags, "-o", "whole.h5", "--force")
         probes = [flag for flag in flags if flag.startswith("--probes")]
         compressed = rng.choice([[], ["--compress"]])
-        finish_despite_kills(["convert", "rows.txt", store, *compressed], store, rng, kills)
+        finish_despite_kills(["convert", source, store, *compressed], store, rng, kills)
         finish_despite_kills(["cluster", store, *flags, "-o", run], run, rng, kills)
         finish_despite_kills(
             ["predict", run, store, "--top", 2, *probes, "-o", top], top, rng, kills
         )
         whole = streamkm.load("whole.h5")
         assert differences(streamkm.load(run), whole) == [], flags
-        assert np.array_equal(streamkm.load(top).top_labels[:, 0], whole.labels), flags
+        labels = whole.labels if is_plain else whole.predict(source, probes=settings.get("probes"))
+        assert np.array_equal(streamkm.load(top).top_labels[:, 0], labels), flags
         assert not list(Path().glob("*.partial"))
         for output in (store, run, top):
             remove(Path(output))

@@ -100,7 +100,8 @@ class LimitedSearch(Search):
             partition, *self._limits(), scans, batch
         )
         self._sweep(times)
-        self._sweep(int(self._misplaced() > UNSETTLED))
+        if times == 1 and (self._schedule.is_small or self._misplaced() > UNSETTLED):
+            self._sweep(1)
         return self._summarize()
 
     def _limits(self) -> tuple[float, float]:

@@ -86,6 +86,11 @@ class Schedule:
         return min(self.effort.list_length, filled, self.capacity)
 
     @property
+    def is_small(self) -> bool:
+        """Whether further sweeps under size limits cost too little to matter."""
+        return self.sample_size * self.width <= 1 << 21
+
+    @property
     def compares(self) -> bool:
         return len(self.ks) > 1 or self.n_init > 1
 
@@ -120,7 +125,8 @@ class Schedule:
         steps = []
         if self.is_limited and k > 1:
             steps += [Step("even_out", k, 1)] * 4
-            steps += [Step("reprice", k, 1, number) for number in range(self.effort.swaps)]
+            rounds = self.effort.swaps + 2 * self.is_small
+            steps += [Step("reprice", k, 1, number) for number in range(rounds)]
         return [*self._swaps(k, share), *steps, Step("finish", k, 1, len(steps))]
 
     def _swaps(self, k: int, share: float) -> list[Step]:
