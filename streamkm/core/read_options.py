@@ -79,7 +79,8 @@ class ReadOptions(OptionGroup):
         """Like `picked_among`, but None for all columns, of which there may be many millions."""
         if self.choice_among(width, names) is None and not self.excluded_among(width, names):
             return None
-        return None if (picked := self.picked_among(width, names)) == [*range(width)] else picked
+        picked = self.picked_among(width, names)
+        return None if len(picked) == width and picked == sorted(picked) else picked
 
     def refuse_features(self, name: str) -> None:
         if self.features is not None and listed_items(self.features):

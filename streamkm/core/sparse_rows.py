@@ -114,11 +114,21 @@ def are_complete(rows: Rows) -> Array:
 def take_columns(rows: Rows, columns: Array | Sequence[int]) -> Rows:
     if not isinstance(rows, SparseRows):
         return rows.take(columns, axis=1)
-    places = np.full(rows.width, -1)
-    places[columns] = np.arange(len(columns))
-    kept = np.flatnonzero((moved := places[rows.columns]) >= 0)
-    entries = rows.numbers[kept], moved[kept], rows.values[kept]
-    return SparseRows.from_entries(*entries, (len(rows), len(columns)))
+    order = np.argsort(columns := np.asarray(columns), kind="stable")
+    places = order[np.searchsorted(columns, rows.columns, sorter=order).clip(max=len(order) - 1)]
+    kept = np.flatnonzero(np.take(columns, places) == rows.columns)
+    entries = rows.numbers[kept], places[kept], rows.values[kept]
+    alone = rows.starts[:-1][(np.diff(rows.starts) == 1) & (rows.width > WIDEST_MADE_DENSE)]
+    marks = alone[(rows.columns[alone] == 0) & np.isnan(rows.values[alone])]
+    return with_missing_rows(entries, rows.numbers[marks], (len(rows), len(columns)))
+
+
+def with_missing_rows(entries: Sequence[Array], missing: Array, shape: Sequence[int]) -> SparseRows:
+    """A row that is missing as a whole is all NaN. If it is wide, a first NaN stands for all."""
+    marked = np.arange(shape[1] if shape[1] <= WIDEST_MADE_DENSE else 1)
+    gaps = np.broadcast_arrays(missing[:, None], marked, entries[2].dtype.type(np.nan))
+    numbers, columns, values = map(np.append, entries, gaps)
+    return SparseRows.from_entries(numbers, columns, values, shape)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

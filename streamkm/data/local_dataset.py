@@ -14,6 +14,7 @@ from streamkm.core.byte_sizes import MIB
 from streamkm.core.sparse_rows import starts_of
 from streamkm.data.blocks import BlockReader, sample_table
 from streamkm.data.dataset import Dataset
+from streamkm.engines.interface import Block
 from streamkm.runtime.comm import SerialComm
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.progress import Progress
@@ -58,12 +59,20 @@ def gather_and_run(sample: Dataset, work: Callable[[LocalDataset], Iterator[T]])
 def _gathered_table(blocks: BlockReader) -> Table:
     if not blocks.is_sparse:
         return sample_table(gather(blocks.whole(), blocks.runtime))
-    rows = blocks.rows_at(np.arange(blocks.count))
-    values, columns, lengths = (
-        gather(ScratchArray(own), blocks.runtime)[:]
-        for own in (rows.values, rows.columns, np.diff(rows.starts))
+    runtime, zeros = blocks.runtime, blocks.runtime.scratch.zeros
+    lengths = np.hstack([np.empty(0, int), *blocks.map(lambda block: np.diff(block.stored.starts))])
+    starts = starts_of(lengths)
+    values, columns = zeros(starts[-1], blocks.dtype), zeros(starts[-1], np.int32)
+
+    def copy(block: Block) -> None:
+        own = slice(starts[block.rows.start], starts[block.rows.stop])
+        values[own], columns[own] = block.stored.values, block.stored.columns
+
+    blocks.map(copy)
+    ends = starts_of(gather(ScratchArray(lengths), runtime)[:])
+    parts = Compressed.in_memory(
+        gather(values, runtime), gather(columns, runtime), ends, blocks.width
     )
-    parts = Compressed.in_memory(values, columns, starts_of(lengths), blocks.width)
     return SparseTable(parts, "the sample")
 
 

@@ -8,8 +8,6 @@ from streamkm.core.sparse_rows import Rows
 from streamkm.runtime.scratch import ScratchArray
 from streamkm.storage.table import Table
 
-LEAST_ROWS = 1024  # In a segment, if the rows are short. Fewer are not worth a block.
-
 
 class PickedRows(Table):
     is_sparse = decoded = True
@@ -26,10 +24,7 @@ class PickedRows(Table):
         self._rows_at, self._indices = rows_at, indices
         self.shape, self.dtype = (len(indices), table.shape[1]), table.dtype
         self.row_entries = table.row_entries
-        least, starts = min(LEAST_ROWS, (1 << 20) // self.row_bytes + 1), [0]
-        for edge in edges:
-            starts += [edge] * (edge >= starts[-1] + least)
-        self.segment_starts = starts
+        self.segment_starts = [*dict.fromkeys(edges)]  # Only those are known to fit in memory.
 
     def read(self, start: int, stop: int) -> Rows:
         return self._rows_at(self._indices[start:stop])

@@ -50,7 +50,8 @@ class LocalRows(Table):
         self.id_type = comm.allgather(part.id_type if part else None)[first]
         self.read_bytes = max(comm.allgather(part.read_bytes if part else 0))
         self.is_sparse = any(comm.allgather(bool(part and part.is_sparse)))
-        self.row_entries = max(comm.allgather(part.row_entries if part else 0))
+        entries = 0 if not part else part.row_entries if part.is_sparse else width
+        self.row_entries = max(comm.allgather(entries)) * self.is_sparse
         self._part = part
         if part:
             self.decoded, self.resident = part.decoded, part.resident

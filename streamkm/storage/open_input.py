@@ -31,7 +31,7 @@ from streamkm.storage.formats.python_objects import (
 from streamkm.storage.formats.xarray_objects import XarrayGroup
 from streamkm.storage.local_rows import LocalRows
 from streamkm.storage.open_file import Opener
-from streamkm.storage.open_shards import is_blank, join, open_files
+from streamkm.storage.open_shards import is_blank, join, open_files, with_shared_indices
 from streamkm.storage.table import Table
 from streamkm.storage.table_views import as_dense, with_chosen_columns
 
@@ -100,7 +100,9 @@ def _dense_if_quicker(table: Table, comm: Comm) -> Table:
 def _open(data: Any, options: ReadOptions, opener: Opener) -> Table:
     if paths := named_paths(data):
         is_one = len(paths) == 1 and not holds_shards(paths[0]) and not is_blank(paths[0])
-        return opener.file(paths[0], options) if is_one else open_files(paths, options, opener)
+        if not is_one:
+            return open_files(paths, options, opener)
+        return with_shared_indices([opener.file(paths[0], options)], options)[0]
     if is_list_of_shards(data):
         labels = [*map(str, range(len(data)))]
 

@@ -84,13 +84,18 @@ def join(
             f"The files in {name} hold different variables: "
             f"{listed(sorted(map(str, variables)))}. For bands, add {FILE_AXIS} to --features."
         )
-    if any(table.first_index is not None for table in tables):
-        from streamkm.storage.formats.text.text_table import share_indices
-
-        share_indices(tables, options)
+    with_shared_indices(tables, options)
     if shards := [pair for pair in zip(labels, tables, strict=True) if pair[1].shape[0]]:
         return ShardedTable(name, shards)
     raise StreamkmError(f"There are no rows in {name}.")
+
+
+def with_shared_indices(tables: list[Table], options: ReadOptions) -> list[Table]:
+    if any(table.first_index is not None and table.is_slow for table in tables):
+        from streamkm.storage.formats.text.text_table import share_indices  # Late: it needs Arrow.
+
+        share_indices(tables, options)
+    return tables
 
 
 def _open_shard(opener: Opener, file: Path, options: ReadOptions) -> Table:

@@ -44,7 +44,7 @@ class Narrowed(Table):
         self.shape = (table.shape[0] if count is None else count, len(columns))
         self.segment_starts = [start for start in table.segment_starts if start < self.shape[0]]
         self.column_names = table.column_names and [table.column_names[at] for at in columns]
-        self._is_all = np.array_equal(self._columns, np.arange(table.shape[1]))
+        self._is_all = len(columns) == table.shape[1] and (np.diff(self._columns) > 0).all()
         self.first_index = table.first_index
 
     def read(self, start: int, stop: int) -> Rows:

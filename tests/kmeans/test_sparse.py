@@ -196,3 +196,23 @@ def test_the_estimator_agrees_with_itself_on_dense_rows():
     assert ours.score(ROWS) == pytest.approx(theirs.score(ROWS.toarray()), 1e-12)
     alone = KMeans(3, init=ROWS[:3], max_iter=0).fit(ROWS)
     assert not alone.transform(ROWS[:3]).diagonal().any()
+
+
+def test_only_three_rows_may_have_weight():
+    run = streamkm.cluster(ROWS, 3, weights=1.0 * (np.arange(1500) < 3))
+    assert sorted(run.labels[:3]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("init", ["auto", "k-means++"])
+def test_a_sample_of_long_rows_among_short_ones_keeps_to_the_budget(init):
+    rows = scipy.sparse.vstack(
+        [documents(200_000, 30_000, length=2), documents(900, 30_000, length=16_000)]
+    )
+    scipy.sparse.save_npz("rows.npz", rows, compressed=False)
+    options = {"weights": np.repeat([1, 1e4], [200_000, 900]), "init": init, "effort": "low"}
+    streamkm.cluster(rows[:3000], 2, init=init)
+    tracemalloc.start()
+    streamkm.cluster("rows.npz", 2, memory="300M", max_iter=0, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80 << 20

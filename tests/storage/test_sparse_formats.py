@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
@@ -233,3 +234,37 @@ def test_the_report_and_the_centers_name_each_clusters_top_terms():
 def test_dedup_takes_narrow_sparse_rows():
     rows = scipy.sparse.vstack([ROWS[1:60], 2 * ROWS[5:6]])
     assert streamkm.dedup(streamkm.cluster(rows, 1), data=rows).duplicate.nonzero()[0] == [59]
+
+
+@pytest.mark.parametrize("columns", [None, "2-100", "2-5000"])
+def test_a_missing_vector_stays_missing_among_any_columns(columns):
+    vectors = [{"type": 0, "size": 5000, "indices": [at], "values": [1.0]} for at in range(9)]
+    pq.write_table(pa.table({"features": [None, *vectors]}), "rows.parquet", row_group_size=1)
+    run = streamkm.cluster("rows.parquet", 2, dataset="features", columns=columns, missing="skip")
+    assert run.attributes.sparse
+    assert np.flatnonzero(run.labels < 0).tolist() == [0]
+
+
+def test_columns_are_chosen_among_those_of_all_libsvm_shards():
+    Path("a.svm").write_text("1 1:1 50:2\n")
+    Path("b.svm").write_text("1 80:3 90:4\n")
+    assert stored(["a.svm", "b.svm"], exclude="80").sum(axis=1).tolist() == [3, 4]
+
+
+def test_coordinates_in_memory_are_checked_and_add_up_without_overflow():
+    matrix = scipy.sparse.coo_array((np.int8([100, 100]), ([0, 0], [5, 5])), (1, 99))
+    assert stored(matrix).max() == 200
+    matrix.row[1] = 2_000_000_000
+    with pytest.raises(StreamkmError, match="row 2000000000"):
+        streamkm.cluster(matrix, 1)
+
+
+@pytest.mark.parametrize(
+    "change", [{"row": [0.5]}, {"row": ["a"]}, {"col": [[1]]}, {"shape": 5}, {"shape": [9, -3]}]
+)
+def test_a_malformed_archive_is_refused(change):
+    np.savez(
+        "rows", **{"format": "coo", "shape": [9, 99], "row": [0], "col": [1], "data": [1]} | change
+    )
+    with pytest.raises(StreamkmError, match=r"rows\.npz"):
+        streamkm.cluster("rows.npz", 1)

@@ -43,9 +43,11 @@ def feature_axes(name: str, grid: Grid, options: ReadOptions) -> list[int]:
 
 def transposes(name: str, options: ReadOptions) -> bool:
     """Whether the user has asked for a matrix's columns as the rows."""
-    if (axes := feature_axes(name, Grid([2, 2], ["", ""]), options)) not in ([0], [1]):
+    if options.features is None:
+        return options.fallback("features") in (0, "0", [0])
+    if (axes := [*map(str, listed_items(options.features))]) not in (["0"], ["1"]):
         raise StreamkmError(f"{name} is a sparse matrix, so --features can only be 0 or 1.")
-    return axes == [0]
+    return axes == ["0"]
 
 
 class FlattenedArray(StoredArray):

@@ -14,7 +14,7 @@ from streamkm.core.arrays import Array, stable_order
 from streamkm.core.errors import file_errors
 from streamkm.core.sparse_rows import SparseRows
 from streamkm.runtime.context import Runtime
-from streamkm.storage.arrays.sparse_table import Compressed, first_outside, outside, value_type
+from streamkm.storage.arrays.sparse_table import Compressed, check_entries, check_width, value_type
 from streamkm.storage.arrays.uncompressed import UncompressedArray
 
 PER_ENTRY = 96  # Bytes, while entries are sorted.
@@ -43,6 +43,7 @@ class RowSorter:
 
     def sort(self, matrix: Unsorted) -> Compressed:
         """Collective. The first rank does the work."""
+        check_width(matrix.name, matrix.shape[1])
         parent, kinds = self.spool(), (value_type(matrix.dtype), "int32", "int64")
 
         def write() -> tuple[Path, int]:
@@ -104,7 +105,5 @@ def _record_type(matrix: Unsorted) -> np.dtype[Any]:
 
 def _records(matrix: Unsorted) -> Iterator[Array]:
     for batch in matrix.batches():
-        for indices, length in zip(batch, matrix.shape, strict=False):
-            if (at := first_outside(indices, length)) is not None:
-                raise outside(matrix.name, batch[0][at], batch[1][at], matrix.shape)
+        check_entries(matrix.name, *batch[:2], matrix.shape)
         yield np.rec.fromarrays([*batch], dtype=_record_type(matrix)).view(np.ndarray)

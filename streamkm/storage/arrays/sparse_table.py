@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamkm.core.arrays import Array, row_type
+from streamkm.core.arrays import MAX_SPARSE_COLUMNS, Array, row_type
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions
 from streamkm.core.sparse_rows import SparseRows
@@ -30,7 +30,7 @@ class Compressed(NamedTuple):
     width: int
 
     @classmethod
-    def in_memory(cls, data: Array, indices: Array, indptr: Array, width: int) -> "Compressed":
+    def in_memory(cls, data: Any, indices: Any, indptr: Array, width: int) -> "Compressed":
         return cls(MemoryArray(data), MemoryArray(indices), MemoryArray(indptr), width)
 
 
@@ -48,14 +48,14 @@ class SparseTable(ArrayTable):
         def of_values() -> dict[str, Any]:
             return {"crc32c": [fingerprint_values(part)["crc32c"] for part in parts[:3]]}
 
-        if any(len(part.shape) != 1 for part in parts[:3]) or not parts.indptr.shape[0]:
-            raise faulty(name, "`data`, `indices` and `indptr` must be lists")
+        check_lists(name, *parts[:3])
+        if not parts.indptr.shape[0]:
+            raise faulty(name, "`indptr` is empty")
+        check_width(name, parts.width)
         super().__init__(parts.data, name, fingerprint or of_values, facts or {}, files=files)
         self._parts, self.shape = parts, (parts.indptr.shape[0] - 1, int(parts.width))
         self.all_axes, self.is_flat = Grid([*self.shape], ["", ""]), False
         self.dtype = value_type(parts.data.dtype)
-        if any(part.dtype.kind not in "iu" for part in parts[1:3]):
-            raise faulty(name, "`indices` and `indptr` must be whole numbers")
         self.resident = all(isinstance(part, MemoryArray) for part in parts[:3])
         self.decoded = any(part.decoded for part in parts[:3])
         self.is_slow = self.decoded  # Chunks do not end with the rows, so they are decoded twice.
@@ -100,6 +100,26 @@ class SparseTable(ArrayTable):
         if ends[-1] > min(part.shape[0] for part in self._parts[:2]):
             raise faulty(self.name, "`indptr` does not fit `indices` and `data`")
         return [cut for cut in cuts if cut < self.shape[0]], int(ends[-1])
+
+
+def check_lists(name: str, data: StoredArray, *indices: StoredArray) -> None:
+    if any(len(part.shape) != 1 for part in (data, *indices)):
+        raise faulty(name, "its values and indices must be lists")
+    if any(part.dtype.kind not in "iu" for part in indices):
+        raise faulty(name, "its indices must be whole numbers")
+
+
+def check_width(name: str, width: int) -> None:
+    if width > MAX_SPARSE_COLUMNS:
+        raise StreamkmError(
+            f"There are {width:,} columns in {name}, and the limit is {MAX_SPARSE_COLUMNS:,}."
+        )
+
+
+def check_entries(name: str, rows: Array, columns: Array, shape: tuple[int, int]) -> None:
+    for indices, length in zip((rows, columns), shape, strict=True):
+        if (at := first_outside(indices, length)) is not None:
+            raise outside(name, rows[at], columns[at], shape)
 
 
 def value_type(stored: np.dtype[Any]) -> np.dtype[Any]:

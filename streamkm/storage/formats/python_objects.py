@@ -15,8 +15,13 @@ from streamkm.core.errors import StreamkmError
 from streamkm.storage.arrays.array_table import ArrayTable, check_numbers
 from streamkm.storage.arrays.chunked import LibraryDecodedArray, library_errors
 from streamkm.storage.arrays.fingerprints import fingerprint_files
-from streamkm.storage.arrays.sparse_table import Compressed, SparseTable
-from streamkm.storage.arrays.stored_array import MemoryArray, StoredArray, from_bfloat16
+from streamkm.storage.arrays.sparse_table import Compressed, SparseTable, check_entries, value_type
+from streamkm.storage.arrays.stored_array import (
+    NUMBER_KINDS,
+    MemoryArray,
+    StoredArray,
+    from_bfloat16,
+)
 from streamkm.storage.arrays.text_ids import as_ids
 from streamkm.storage.files.byte_ranges import should_map
 from streamkm.storage.formats.array_group import ArrayInfo
@@ -143,13 +148,21 @@ def is_sparse_frame(data: Any) -> bool:
     """One of pandas' with sparse numbers alone. A few such columns are read as any others are."""
     if not is_instance(data, "pandas", "DataFrame") or data.shape[1] < MANY_COLUMNS:
         return False
-    return all(getattr(kind, "fill_value", None) == 0 for kind in {*data.dtypes})
+    return all(
+        getattr(kind, "fill_value", None) == 0 and kind.kind in NUMBER_KINDS
+        for kind in {*data.dtypes}
+    )
 
 
 def _open_sparse(matrix: Any) -> SparseTable:
     """Any other layout than CSR is copied."""
     with library_errors(name := "the sparse matrix"):
-        if matrix.format == "csc":  # SciPy would write past its arrays.
+        if matrix.format == "coo" and matrix.ndim == 2:  # SciPy would write past its arrays.
+            check_entries(name, matrix.row, matrix.col, matrix.shape)
+            check_numbers(name, matrix.shape, matrix.dtype)
+            matrix = copy(matrix)
+            matrix.data = matrix.data.astype(value_type(matrix.dtype), copy=False)
+        elif matrix.format in ("csc", "bsr"):
             copy(matrix).check_format()
         rows = (matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix).tocsr()
     parts = Compressed.in_memory(rows.data, rows.indices, rows.indptr, rows.shape[1])

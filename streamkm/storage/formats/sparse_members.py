@@ -8,9 +8,16 @@ from typing import Any
 from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.storage.arrays.array_table import check_numbers
+from streamkm.storage.arrays.chunked import library_errors
 from streamkm.storage.arrays.fingerprints import fingerprint_files
 from streamkm.storage.arrays.row_sorting import RowSorter, Unsorted
-from streamkm.storage.arrays.sparse_table import SEGMENT_ENTRIES, Compressed, SparseTable, faulty
+from streamkm.storage.arrays.sparse_table import (
+    SEGMENT_ENTRIES,
+    Compressed,
+    SparseTable,
+    check_lists,
+    faulty,
+)
 from streamkm.storage.arrays.stored_array import StoredArray, chunk_parts
 from streamkm.storage.formats.array_group import ArrayGroup, Members
 from streamkm.storage.formats.coordinates import plain
@@ -26,14 +33,19 @@ def open_sparse(
     transposes: bool,
 ) -> SparseTable:
     """Compressed rows are read in place, and any other layout is copied into those."""
-    paths = {path.removeprefix(name).lstrip("/"): path for path in members if path.startswith(name)}
-    layout, shape = _layout(group, name, paths, title)
+    paths = {path.rpartition("/")[2]: path for path in members if path.rpartition("/")[0] == name}
+    with library_errors(title):
+        layout, shape = _layout(group, name, paths, title)
     names = {"coo": "data row col", "matlab": "data ir jc"}.get(
         layout, "data indices indptr"
     ).split()
     if layout not in ("csr", "csc", "coo", "matlab") or len(shape) != 2 or {*names} - {*paths}:
         raise StreamkmError(f"{title} is sparse, but no CSR, CSC or COO matrix. Save it as CSR.")
-    data, first, second = (group.open(paths[part], mapped) for part in names)
+    with library_errors(title):
+        data, first, second = (group.open(paths[part], mapped) for part in names)
+    check_lists(title, data, first, second)
+    if min(shape) < 0:
+        raise faulty(title, f"its shape is {shape}")
     check_numbers(title, data.shape, data.dtype)
 
     def files() -> list[Path]:
@@ -68,7 +80,8 @@ def _layout(
         return "matlab", [int(found["MATLAB_sparse"]), group.open(paths["jc"], False).shape[0] - 1]
     shape = found.get("shape", found.get("h5sparse_shape"))
     if shape is None and "shape" in paths:
-        shape = group.open(paths["shape"], False).read(0, 2)
+        stored = group.open(paths["shape"], False)
+        shape = stored.read(0, min(stored.shape[0], 3))
     if shape is None:
         raise faulty(title, "it does not state its shape")
     if "barcodes" in paths:  # 10x Genomics has a column for each cell.

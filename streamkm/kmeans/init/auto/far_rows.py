@@ -23,7 +23,7 @@ def with_far_rows(data: Dataset, sample: Sample, size: int, centers: Array) -> S
         values = data.squared[rows] * data.weights_of(rows) if data.weighted else data.squared[rows]
         return np.where(values > limit, values, -np.inf)
 
-    far, far_losses = data.largest(size // 4, losses)
+    far, far_losses = data.largest(max(size // 4, 1), losses)
     if np.cumsum(np.append(far_losses, 0))[-1] <= WORTH_A_CENTER * loss / len(centers):
         return None
     far = data.own(np.sort(far))

@@ -15,7 +15,7 @@ from streamkm.core.arrays import Array, row_type
 from streamkm.core.byte_sizes import MIB
 from streamkm.core.errors import StreamkmError
 from streamkm.core.read_options import ReadOptions, listed_items
-from streamkm.core.sparse_rows import WIDEST_MADE_DENSE, Rows, SparseRows, joined
+from streamkm.core.sparse_rows import Rows, SparseRows, joined, with_missing_rows
 from streamkm.runtime.comm import Comm
 from streamkm.runtime.context import Runtime
 from streamkm.storage.arrays.checksums import crc32c
@@ -65,7 +65,7 @@ class ArrowTable(Table):
         if not chosen.listed:  # pandas numbers the columns that have no names.
             self.column_names, self.has_header = names, not all(map(str.isdigit, names))
         is_spark = chosen.listed and kinds.is_spark_vector(*types)
-        if is_spark and has_sparse(head := next(source.scan(chosen.values, HEAD_ROWS)).column(0)):
+        if is_spark and has_sparse(head := pa.concat_arrays([b[0] for b in self._head(HEAD_ROWS)])):
             self.is_sparse, self.dtype = True, np.dtype(np.float64)
             self.row_entries = len(spark_entries(head).rows) / len(head)
         row_bytes = self.shape[1] * PRINTED_BYTES if self.is_slow else self.row_bytes
@@ -105,13 +105,15 @@ class ArrowTable(Table):
             return self._rows(self._read(start, stop), start)
 
     def head(self, count: int) -> Rows:
-        batches, found = [], 0
         with self._errors():
-            for batch in self._source.scan(self._chosen.values, count):
-                batches.append(batch)
-                if (found := found + len(batch)) >= count:
-                    break
-            return self._rows(batches, 0)[:count]
+            return self._rows(self._head(count), 0)[:count]
+
+    def _head(self, count: int) -> Iterator[pa.RecordBatch]:
+        found = 0
+        for batch in self._source.scan(self._chosen.values, count):
+            yield batch
+            if (found := found + len(batch)) >= count:
+                return
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         step = stop - start if self.decoded else IDS_AT_ONCE
@@ -158,11 +160,8 @@ class ArrowTable(Table):
     def _sparse_vectors(self, vectors: pa.Array, first_row: int) -> SparseRows:
         *entries, lengths = spark_entries(vectors)
         self._check_lengths(lengths, first_row)
-        # One NaN marks a missing vector. It needs them all only if it may be filled in.
-        marked = self.shape[1] if self.shape[1] <= WIDEST_MADE_DENSE else 1
-        gaps = np.broadcast_arrays(np.flatnonzero(lengths == 0)[:, None], np.arange(marked), np.nan)
-        rows, columns, values = map(np.append, entries, gaps)
-        return SparseRows.from_entries(rows, columns, values, (len(vectors), self.shape[1]))
+        shape = len(vectors), self.shape[1]
+        return with_missing_rows(entries, np.flatnonzero(lengths == 0), shape)
 
     def _check_lengths(self, lengths: Array, first_row: int) -> None:
         width = self.shape[1]

@@ -95,7 +95,7 @@ def spark_entries(vectors: pa.Array) -> SparkEntries:
     places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
     if len(stated) == is_sparse[rows].sum():
         places[is_sparse[rows]] = stated
-    is_outside = ((places < 0) | (places >= lengths[rows])).any()
+    is_outside = ((places < 0) | (places >= lengths[rows])).any() or indices.flatten().null_count
     if len(stated) != is_sparse[rows].sum() or is_outside or lengths.max() > MAX_SPARSE_COLUMNS:
         raise pa.ArrowInvalid(f"a sparse vector is faulty, or longer than {MAX_SPARSE_COLUMNS:,}")
     return SparkEntries(rows, places, values, lengths)

@@ -79,7 +79,7 @@ class TextTable(Table):
         if self.is_sparse:
             self.row_entries = file.size / max(self.shape[0], 1) / ENTRY_BYTES
             self.seen = [segment.indices for segment in self._segments if segment.indices]
-            self.settle_indices(options, self.seen)
+            self.settle_indices(ReadOptions(), self.seen)  # Until `share_indices` sees all shards.
 
     def settle_indices(self, options: ReadOptions, seen: Sequence[range]) -> None:
         """libsvm counts from 1, unless a 0 shows otherwise. Rows to predict count as the run's."""
