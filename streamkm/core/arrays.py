@@ -13,6 +13,7 @@ ROW_TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8
 MAX_COLUMNS, MAX_SPARSE_COLUMNS = 1_000_000, 100_000_000
 MAX_ROWS = 2**39  # As many as an exact accumulator can add up.
 CACHE_LINE = 64
+TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18  # The most that an engine is shown beforehand.
 
 
 def row_type(stored: np.dtype[Any]) -> np.dtype[Any]:

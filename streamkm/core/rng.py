@@ -15,6 +15,11 @@ def mix(state: Array) -> Array:
     return state ^ state >> np.uint64(31)
 
 
+def uniforms_of(state: Array) -> Array:
+    """A number in [0, 1) for each uint64."""
+    return (mix(state) >> np.uint64(11)) * 2.0**-53
+
+
 @dataclass(frozen=True)
 class CounterRng:
     name: str
@@ -35,7 +40,7 @@ class CounterRng:
         """Numbers in [0, 1), by SplitMix64 (Steele, Lea and Flood 2014)."""
         state = np.arange(first + 1, first + count + 1, dtype=np.uint64)
         state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(self.key())
-        return (mix(state) >> np.uint64(11)) * 2.0**-53
+        return uniforms_of(state)
 
     def integers(self, limit: int, count: int) -> Array:
         return (self.uniform(count) * limit).astype(np.int64)

@@ -22,9 +22,6 @@ class SizeLimits(NamedTuple):
         """The nearest sizes that the least cost allows: one with a price must be at its limit."""
         return np.select([prices > 0, prices < 0], [self.upper, self.lower], sizes.clip(*self))
 
-    def misplaced(self, sizes: Array, prices: Array) -> int:
-        return int(np.abs(sizes - self.quotas(sizes, prices)).sum())
-
     @classmethod
     def of(cls, settings: Settings, count: int, k: int) -> "SizeLimits":
         """For `count` rows that are not skipped."""

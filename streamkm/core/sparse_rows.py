@@ -117,10 +117,11 @@ def take_columns(rows: Rows, columns: Array | Sequence[int]) -> Rows:
     order = np.argsort(columns := np.asarray(columns), kind="stable")
     places = order[np.searchsorted(columns, rows.columns, sorter=order).clip(max=len(order) - 1)]
     kept = np.flatnonzero(np.take(columns, places) == rows.columns)
-    entries = rows.numbers[kept], places[kept], rows.values[kept]
+    numbers = rows.numbers
+    entries = numbers[kept], places[kept], rows.values[kept]
     alone = rows.starts[:-1][(np.diff(rows.starts) == 1) & (rows.width > WIDEST_MADE_DENSE)]
     marks = alone[(rows.columns[alone] == 0) & np.isnan(rows.values[alone])]
-    return with_missing_rows(entries, rows.numbers[marks], (len(rows), len(columns)))
+    return with_missing_rows(entries, numbers[marks], (len(rows), len(columns)))
 
 
 def with_missing_rows(entries: Sequence[Array], missing: Array, shape: Sequence[int]) -> SparseRows:

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import TYPICAL_ROWS, TYPICAL_VALUES, Array
 from streamkm.core.normalization import Normalization
 from streamkm.core.sparse_rows import Rows, SparseRows, joined
 from streamkm.data.picked_rows import PickedRows
 from streamkm.data.read_ahead import reading_ahead
-from streamkm.engines.interface import TYPICAL_ROWS, TYPICAL_VALUES, Block
+from streamkm.engines.interface import Block
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.passes import UNSAVED, Pass, Passes, Totals
 from streamkm.runtime.progress import Progress

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamkm.core.arrays import Array, aligned, round_up
+from streamkm.core.arrays import TYPICAL_ROWS, TYPICAL_VALUES, Array, aligned, round_up
 from streamkm.core.distance import padded
 from streamkm.core.exact_sums import new_accumulator, rounded_value
 from streamkm.core.rng import CounterRng
 from streamkm.data.dataset import Dataset
 from streamkm.engines.cpu.quantizer_choice import origin_and_unit
-from streamkm.engines.interface import TYPICAL_ROWS, TYPICAL_VALUES, Block
+from streamkm.engines.interface import Block
 from streamkm.kernels.cpu.accumulate import add_all_exactly
 from streamkm.kernels.cpu.raw_rows import raw_rows
 from streamkm.kernels.search.arrays import LANES, ROW_FIGURES, Format, SampleRows

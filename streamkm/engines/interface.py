@@ -21,7 +21,6 @@ from streamkm.runtime.scratch import ScratchArray
 T = TypeVar("T")
 
 SUMS_AT_ONCE = 1 << 19
-TYPICAL_ROWS, TYPICAL_VALUES = 64, 1 << 18  # The most that an engine is shown beforehand.
 
 
 class Block(NamedTuple):

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import TYPICAL_ROWS, Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.normalization import Normalization
 from streamkm.output.job_fingerprint import digest
 from streamkm.storage.container.schema import RunAttributes
-
-TYPICAL_ROWS = 64
 
 
 @dataclass(frozen=True)

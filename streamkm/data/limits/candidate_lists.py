@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from streamkm.core.arrays import Array
-from streamkm.core.rng import mix
+from streamkm.core.rng import uniforms_of
 from streamkm.data.blocks import BlockReader
 from streamkm.data.limits.margins import Margins
 from streamkm.engines.interface import Block, TopK
@@ -36,7 +36,7 @@ class CandidateLists:
             costs = (squared - np.fmin.reduce(squared, axis=1)[:, None]) / scale
             # The noise of a row and a center stays the same, so that prices stay right.
             rows = np.arange(len(costs))[:, None] + self._first + block.rows.start
-            draws = (mix((rows << 24 ^ centers).astype(np.uint64)) >> np.uint64(11)) * 2.0**-53
+            draws = uniforms_of((rows << 24 ^ centers).astype(np.uint64))
             costs += draws * (NOISE * costs + LEAST_NOISE)
             self._costs[block.rows] = np.fmin(costs.clip(-1e30, 1e30), np.inf)
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import TYPICAL_ROWS, Array
 from streamkm.core.distance import squared_distances
 from streamkm.core.rng import CounterRng
 from streamkm.core.size_limits import SizeLimits
@@ -20,7 +20,6 @@ from streamkm.data.limits.margins import Margins
 from streamkm.data.limits.overflow import move_overflow
 from streamkm.data.limits.pricing import find_prices
 from streamkm.data.limits.repair import FEW_LEFT, least_cost_flow, refine_prices, repair
-from streamkm.engines.interface import TYPICAL_ROWS
 
 LEAST_CANDIDATES, FEW_ENTRIES = 4, 1 << 18  # Few rows have more candidates, or all centers.
 SAMPLE_ENTRIES = 1 << 20
@@ -71,7 +70,7 @@ class LimitedDataset(Dataset):
             lists.fill([centers, prices], nearest, scale)
             listed = lists.choose(prices)
             margins = refine_prices(lists, find_prices(lists, listed, limits), limits)
-            first, left = (limits.misplaced(one.sizes, one.prices) for one in (listed, margins))
+            first, left = (one.errors(limits).sum() for one in (listed, margins))
             is_near = left <= FEW_LEFT * k
             is_sure = lists.m == k or first <= FEW_LEFT * k + TRUSTED * self.count
             is_stuck = number > 2 and not is_near and left > 0.7 * least
@@ -99,9 +98,7 @@ class LimitedDataset(Dataset):
         lists = CandidateLists(sample.blocks, min(max(SAMPLE_ENTRIES // sample.count, 8), k))
         lists.fill([], sample.engine.top_k(centers, lists.m, None, margins.prices * scale), scale)
         lists.choose(margins.prices)
-        return least_cost_flow(lists.everything()[1], margins.sizes, margins.prices, limits, step)[
-            1
-        ]
+        return least_cost_flow(lists.everything()[1], margins, limits, step)[1]
 
 
 def _typical_squared_distance(centers: Array) -> float:

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamkm.core.arrays import Array
+from streamkm.core.size_limits import SizeLimits
 from streamkm.kernels.limits.borders import (
     JOINING,
     LEAVING,
@@ -46,6 +47,10 @@ class Margins:
         runtime.comm.allreduce(total := sum(counts[1:], counts[0])[:k])
         self._running = total.cumsum(axis=2, dtype=np.int64)
         self.sizes, self.joining = self._running[:, :, -1].T.copy()
+
+    def errors(self, limits: SizeLimits) -> Array:
+        """How many rows each cluster has too many or too few, at these prices."""
+        return np.abs(self.sizes - limits.quotas(self.sizes, self.prices))
 
     def octaves(self, sides: Array | int, wanted: Array) -> tuple[Array, Array, Array]:
         """Where each cluster's margins reach so many or end, and how many lie below and within."""

@@ -20,16 +20,16 @@ MOST_VISITS = 1 << 27  # Of the rows' candidates. Very many equal rows could tak
 def refine_prices(lists: CandidateLists, margins: Margins, limits: SizeLimits) -> Margins:
     """By flows on ever finer samples. Ascent stalls where many rows are equal, and flows do not."""
     k = len(margins.sizes)
-    while (left := limits.misplaced(margins.sizes, margins.prices)) > FEW_LEFT * k:
-        errors = np.abs(margins.sizes - limits.quotas(margins.sizes, margins.prices))
+    while (errors := margins.errors(limits)).sum() > FEW_LEFT * k:
+        left = int(errors.sum())
         for reach in (1, 4, 32):
             wanted = reach * SPARE * (errors + left // k)
             rows, step = lists.sample_near_borders(margins, wanted, left // (MOVED * k) + 1)
-            _, prices, is_met = least_cost_flow(rows, margins.sizes, margins.prices, limits, step)
+            _, prices, is_met = least_cost_flow(rows, margins, limits, step)
             if not is_met:
                 continue
             found = lists.choose(prices)
-            if limits.misplaced(found.sizes, prices) < 0.8 * left:
+            if found.errors(limits).sum() < 0.8 * left:
                 break
             lists.choose(margins.prices)
         else:
@@ -43,7 +43,7 @@ def repair(
 ) -> tuple[Array, Array]:
     """Changes the labels. Returns the prices, and the sizes, which may still miss the limits."""
     k, sizes = len(margins.sizes), margins.sizes
-    errors = np.abs(sizes - limits.quotas(sizes, margins.prices))
+    errors = margins.errors(limits)
     if not errors.any():
         return margins.prices, sizes
     for reach in (1, 8):
@@ -54,7 +54,7 @@ def repair(
         numbers, rows = (
             lists.everything() if takes_all else lists.near_borders(margins, wanted, others)
         )
-        labels, prices, is_met = least_cost_flow(rows, sizes, margins.prices, limits)
+        labels, prices, is_met = least_cost_flow(rows, margins, limits)
         if is_met or takes_all or shortage:
             break
     lists.relabel(numbers, labels)
@@ -64,12 +64,12 @@ def repair(
 
 
 def least_cost_flow(
-    rows: Candidates, sizes: Array, prices: Array, limits: SizeLimits, step: int = 1
+    rows: Candidates, margins: Margins, limits: SizeLimits, step: int = 1
 ) -> tuple[Array, Array, bool]:
     """The rows' new labels, the prices, and whether they suffice. A row stands for `step` rows."""
-    quotas, prices = limits.quotas(sizes, prices), np.append(prices, 0)
+    quotas, prices = limits.quotas(margins.sizes, margins.prices), np.append(margins.prices, 0)
     # Rounding the running sums keeps the total. The sink has the rest.
-    excess = np.diff((np.cumsum([0, *(sizes - quotas)]) + step // 2) // step, append=0)
+    excess = np.diff((np.cumsum([0, *(margins.sizes - quotas)]) + step // 2) // step, append=0)
     room = np.stack([limits.upper - quotas, quotas - limits.lower]) // step
     nodes, flat = len(prices), rows.centers.ravel()
     starts = np.bincount(flat + 1, minlength=nodes).cumsum()
