@@ -130,7 +130,7 @@ class Opener:
             from streamkm.storage.formats.text.matrix_market import open_matrix_market
 
             has_cells = bool(ten_x.beside(path, ten_x.CELLS))
-            is_turned = has_cells if options.features is None else transposes(file.name, options)
+            is_turned = transposes(file.name, options) or (has_cells and options.features is None)
             matrix = open_matrix_market(file, self.sorter, is_turned)
             if has_cells and is_turned:
                 ten_x.add_names(matrix, path)

@@ -209,6 +209,11 @@ def test_a_10x_folder_has_a_row_for_each_cell(path):
     assert differences(run, streamkm.cluster(ROWS, 5)) == []
 
 
+def test_predict_turns_matrix_market_as_its_run_did():
+    run = streamkm.cluster(path := market(ROWS.T), 5, features=0)
+    assert np.array_equal(run.predict(path), run.labels)
+
+
 def test_other_layouts_are_named():
     with pytest.raises(StreamkmError, match="Save it as CSR"):
         streamkm.cluster(npz(ROWS.tobsr()), 2)
