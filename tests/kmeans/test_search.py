@@ -114,7 +114,7 @@ def test_the_same_bytes_with_other_resources(expected, resources, monkeypatch):
 
 
 def test_the_same_bytes_on_ranks(expected):
-    assert run(sys.executable, searches.__file__, ranks=2).stdout.count(str(expected)) == 2
+    assert run(sys.executable, searches.__file__, ranks=3).stdout.count(str(expected)) == 3
 
 
 @pytest.mark.parametrize("name", INSTRUCTION_SETS)

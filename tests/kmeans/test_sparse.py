@@ -144,13 +144,13 @@ def in_attempts(job):
 
 def test_one_answer_across_interruptions(tmp_path, monkeypatch):
     monkeypatch.setattr("streamkm.storage.container.array_spec.USUAL_CHUNK", 1 << 15)
-    rows, store, path = documents(40_000, 3000), tmp_path / "rows.zarr", tmp_path / "run.zarr"
-    assert in_attempts(lambda **own: streamkm.convert(rows, store, **own))[0] >= 1
-    options = {"normalize": "standard", "tol": 0, "weights": np.arange(40_000) % 3}
+    rows, store, path = documents(80_000, 3000), tmp_path / "rows.zarr", tmp_path / "run.zarr"
+    assert in_attempts(lambda **own: streamkm.convert(rows, store, **own))[0] > 2
+    options = {"normalize": "standard", "tol": 0, "weights": np.arange(80_000) % 3}
     attempts, _ = in_attempts(
         lambda **own: streamkm.cluster(store, 9, path, max_iter=2, **options | own)
     )
-    assert attempts >= 2
+    assert attempts > 5
     found = streamkm.cluster(store, 9, path, max_iter=3, **options)
     assert differences(found, streamkm.cluster(rows, 9, max_iter=3, **options)) == []
 
