@@ -13,7 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.cluster import KMeans
+from scipy import io, sparse
+from sklearn.cluster import KMeans, MiniBatchKMeans
+from sklearn.datasets import dump_svmlight_file
+from sklearn.impute import SimpleImputer
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize, scale
 from timing import best_of, header, line
@@ -65,6 +68,26 @@ COMMANDS = {
         "axes[3].hist(metrics.silhouette_samples(rows, few.labels)); plt.savefig('theirs.svg'); "
         "table.groupby('labels').distances.agg(['idxmin', 'idxmax']).to_html('theirs.html')"
     ),
+    "export run.h5 -o out.parquet --with-input": COLUMNS
+    + "pd.read_parquet('rows.parquet').assign(cluster=table.labels.values).to_parquet('theirs.pq')",
+    "export run.h5 -o out.parquet --per-cluster 10": COLUMNS
+    + "table.sort_values('distances').groupby('labels').head(10).to_parquet('theirs.parquet')",
+    "update run.h5 rows.npy -o out.h5": (
+        "import h5py; from sklearn.cluster import MiniBatchKMeans; "
+        "start = h5py.File('run.h5')['centers'][:]; "
+        "model = MiniBatchKMeans({k}, init=start).partial_fit(np.load('rows.npy')); " + SAVE
+    ),
+    "convert rows.mtx out.h5": (
+        "from scipy import io, sparse; "
+        "sparse.save_npz('theirs.npz', io.mmread('rows.mtx').tocsr(), compressed=False)"
+    ),
+    "cluster rows.svm -k {k} -o out.h5": (
+        "from sklearn.datasets import load_svmlight_file; "
+        "rows = load_svmlight_file('rows.svm')[0]; "
+        "rows.indices, rows.indptr = rows.indices.astype('i4'), rows.indptr.astype('i4'); "
+        + FIT
+        + SAVE
+    ),
     "info rows.csv": "pd.read_csv('rows.csv', engine='pyarrow').info()",
 }
 
@@ -75,6 +98,14 @@ def uneven_groups(n: int, d: int, groups: int) -> np.ndarray:
     group = rng.choice(groups, n, p=chances / chances.sum())
     noise = rng.standard_t(5, (n, d)) * rng.uniform(0.3, 1.5, (groups, 1))[group]
     return (rng.normal(size=(groups, d))[group] + noise).astype(np.float32)
+
+
+def texts(n: int, topics: int) -> sparse.csr_array:
+    """Counts of 20,000 words with Zipf's law, of which each topic has its own order."""
+    rng = np.random.default_rng(5)
+    words = (rng.zipf(1.2, (n, 20)) + 97 * rng.integers(topics, size=(n, 1))) % 20_000
+    cells = np.arange(n, dtype=np.int32).repeat(20), words.ravel().astype(np.int32)
+    return normalize(sparse.csr_array((np.ones(words.size), cells), (n, 20_000)))
 
 
 def calls(rows: np.ndarray, k: int) -> Iterator[tuple[str, Call | None, Call, Call]]:
@@ -107,6 +138,17 @@ def calls(rows: np.ndarray, k: int) -> Iterator[tuple[str, Call | None, Call, Ca
     }.items():
         yield name, *fit(rows, **options), partial(usual, rows, **options)
     yield "three k", *fit(rows, count=ks), sweep
+    gaps = np.where(weights[:, None] < 0.1, np.nan, rows)
+    yield (
+        "fit, gaps",
+        *fit(gaps, missing="mean"),
+        lambda: usual(SimpleImputer().fit_transform(gaps)),
+    )
+    yield "fit, balanced (theirs is not)", *fit(rows, balanced=True), partial(usual, rows)
+    yield "fit, sparse", *fit(words := texts(len(rows) // 5, 2 * k)), partial(usual, words)
+    for name, data in {"predict, sparse": words, "predict one sparse row": words[:1]}.items():
+        models = (*(call() for call in fit(words)), usual(words))
+        yield name, *(partial(model.predict, data) for model in models)
 
     run, ours, theirs = (*(call() for call in fit(rows)), usual(rows))
     for name, data in {"predict": rows, "predict one row": rows[:1]}.items():
@@ -114,6 +156,9 @@ def calls(rows: np.ndarray, k: int) -> Iterator[tuple[str, Call | None, Call, Ca
     score = partial(streamkm.predict, run, rows)
     yield "score", score, partial(ours.score, rows), partial(theirs.score, rows)
     yield "transform", None, partial(ours.transform, rows), partial(theirs.transform, rows)
+    batches = MiniBatchKMeans(k, init=theirs.cluster_centers_).partial_fit
+    update = partial(streamkm.update, run, rows)
+    yield "partial_fit", update, partial(ours.partial_fit, rows), partial(batches, rows)
 
 
 def compare_calls() -> None:
@@ -140,7 +185,9 @@ def compare_commands(folder: Path) -> None:
         np.save(folder / "rows.npy", rows)
         pd.DataFrame(rows, ids).add_prefix("x").to_csv(folder / "rows.csv")
         pd.DataFrame({"vector": list(rows)}, ids).to_parquet(folder / "rows.parquet")
-        streamkm.cluster(folder / "rows.npy", k, folder / "run.h5", force=True)
+        io.mmwrite(folder / "rows.mtx", words := texts(n // 5, 2 * k))
+        dump_svmlight_file(words, np.zeros(n // 5), str(folder / "rows.svm"))
+        streamkm.cluster(folder / "rows.parquet", k, folder / "run.h5", force=True)
         for command, script in COMMANDS.items():
             words = [BIN / "streamkm", *command.format(k=k).split()]
             words += [] if command.startswith("info") else ["--force"]
