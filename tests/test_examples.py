@@ -80,10 +80,8 @@ def test_shards_keep_their_ids_and_order_to_the_end(tmp_path, monkeypatch, ranks
         else:
             commands.main(line.split(), standalone_mode=False)
 
-    fitted, exported = (
-        streamkm.load(tmp_path / "run.zarr"),
-        pq.read_table(tmp_path / "labels.parquet"),
-    )
+    fitted = streamkm.load(tmp_path / "run.zarr")
+    exported = pq.read_table(tmp_path / "labels.parquet")
     distances = np.linalg.norm(vectors - fitted.centers[fitted.labels], axis=1)
     assert exported["id"].to_pylist() == ids
     assert exported["label"].to_pylist() == fitted.labels.tolist()

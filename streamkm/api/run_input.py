@@ -134,10 +134,8 @@ def sources_of(run: Run, data: Any, given: ReadOptions, original: bool) -> list[
         converted = StoreAttributes.parse(read.attributes)
         readings.insert(0 if original and data is None else 1, converted.reading | found.reading)
         if original and converted.source:
-            store, paths = (
-                paths[0],
-                [(paths[0].parent / path).resolve() for path in converted.source],
-            )
+            store = paths[0]
+            paths = [(paths[0].parent / path).resolve() for path in converted.source]
     ways = [given] if given.given() else [_matching(run, reading) for reading in (*readings, {})]
     ways = [way for at, way in enumerate(ways) if way not in ways[:at]]
     if data is None:

@@ -32,10 +32,8 @@ def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **option
     )
     model = model.for_missing(cleaning.missing)
     with start_job(None, [], resources, OutputOptions(), comm, None) as job:
-        table, (k, width) = (
-            job.open(data, read_options_for(model, read_options)),
-            model.centers.shape,
-        )
+        table = job.open(data, read_options_for(model, read_options))
+        k, width = model.centers.shape
         check_columns(model, table, read_options)
         table = suited(table, LabelOptions(cleaning.missing), model)
         distances = np.empty((table.shape[0], k), dtype)
@@ -43,10 +41,8 @@ def transform(model: Model, data: Any, dtype: Any, *, comm: Any = None, **option
         step = max(VALUES_AT_ONCE // (k + (int(table.row_entries) or width)), LEAST_ROWS)
 
         def measure(segment: range) -> None:
-            stored, out = (
-                table.read(segment.start, segment.stop),
-                distances[segment.start : segment.stop],
-            )
+            stored = table.read(segment.start, segment.stop)
+            out = distances[segment.start : segment.stop]
             check_magnitude(stored, table)
             for at in range(0, len(segment), step):
                 rows = filled(stored[at : at + step], model.fill)

@@ -46,10 +46,8 @@ def _sums(blocks: BlockReader, columns: slice) -> tuple[Array, Array]:
                 total += part
 
     def add_block(block: Block) -> None:
-        values, sums = (
-            np.array(block.stored[:, columns].T, np.float64, order="C"),
-            new_accumulator(width),
-        )
+        values = np.array(block.stored[:, columns].T, np.float64, order="C")
+        sums = new_accumulator(width)
         gaps, is_finite = np.isnan(values).sum(axis=1), np.isfinite(values)
         values[~is_finite] = 0
         for accumulator, column in zip(sums, values, strict=True):

@@ -78,11 +78,9 @@ class Partition:
             )
             for _ in range(self._pool.threads)
         ]
-        self.gains, self.explained, self.prices = (
-            clusters.gains,
-            clusters.explained,
-            clusters.prices,
-        )
+        self.gains = clusters.gains
+        self.explained = clusters.explained
+        self.prices = clusters.prices
         self.neighbours, self.dropped = clusters.neighbours[0], clusters.dropped
         self.sizes, self._all = clusters.sizes, np.arange(capacity, dtype=np.int32)
         self._last = Sweep(0, batches, self.live(), self.live(), self._all, True)
@@ -94,10 +92,8 @@ class Partition:
     def centers(self, k: int) -> Array:
         """The means of the clusters that have rows, among the normalized rows, repeated up to k."""
         sample, clusters = self.sample, np.resize(self.live(), k)
-        centers, step = (
-            aligned((k, sample.rows.width), np.float64),
-            SUMS_AT_ONCE // sample.form.width + 1,
-        )
+        centers = aligned((k, sample.rows.width), np.float64)
+        step = SUMS_AT_ONCE // sample.form.width + 1
         for first in range(0, k, step):
             self._comm.allreduce(sums := self._clusters.own_sums[0, clusters[first : first + step]])
             means = sums[:, : sample.rows.width] / sums[:, sample.form.width + MASS, None]
@@ -137,11 +133,9 @@ class Partition:
 
     def sweep(self, salt: int, updates_halves: bool) -> int:
         """Offer a move to each row that takes part. Returns how many changed their cluster."""
-        sample, changes, end = (
-            self.sample,
-            np.add.reduce(self._clusters.seen[0]),
-            3 * self._batches + 1,
-        )
+        sample = self.sample
+        changes = np.add.reduce(self._clusters.seen[0])
+        end = 3 * self._batches + 1
         live = self.live()
         own, listed = self._comm.share(len(live)), min(len(live), self.neighbours.shape[1])
         self._last = Sweep(

@@ -75,10 +75,8 @@ class _Unwritten(Pass):
     is_resumed = True
 
     def __init__(self, writer: ArrayWriter, blocks: BlockReader, firsts: Array) -> None:
-        self._rows, self._entries = (
-            writer.pending("indptr", "ids"),
-            writer.pending("data", "indices"),
-        )
+        self._rows = writer.pending("indptr", "ids")
+        self._entries = writer.pending("data", "indices")
         edges = [*(rows.start for rows in blocks.slices), blocks.count]
         self._first, self._entry_at = blocks.owned.start, dict(zip(edges, firsts, strict=True))
 

@@ -98,10 +98,8 @@ def add_exactly(values, accumulators, count, length, size: tl.constexpr):
     exponent = (bits >> 52) & 2047
     digits = bits - (bits >> 52 << 52) | tl.minimum(exponent, 1) << 52
     exponent = tl.maximum(exponent, 1)
-    digits, at = (
-        digits << (exponent & 7),
-        accumulators + tl.arange(0, size) * length + (exponent >> 3),
-    )
+    digits = digits << (exponent & 7)
+    at = accumulators + tl.arange(0, size) * length + (exponent >> 3)
     for part in tl.static_range(3):
         counted = ((bits >> 63) | 1) * (digits >> 24 * part & 0xFFFFFF)
         tl.atomic_add(at + 3 * part, counted, exists & (value == value), "relaxed")
@@ -182,10 +180,8 @@ def screen(
     """
     rows, exists = _lanes(count, size)
     scales, norms, margins = _row_stats(stats, rows, margin)
-    best, second = (
-        tl.full((size,), PADDING_NORM, tl.float32),
-        tl.full((size,), PADDING_NORM, tl.float32),
-    )
+    best = tl.full((size,), PADDING_NORM, tl.float32)
+    second = tl.full((size,), PADDING_NORM, tl.float32)
     best_tile, places = tl.zeros((size,), tl.int32), tl.arange(0, tile)
     for first in range(0, slot_count, tile):
         lower_sq = _squared_bounds(

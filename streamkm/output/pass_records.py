@@ -72,10 +72,8 @@ class PassRecord:
     def _append(
         self, finished: Sequence[slice], first: int, per_row: Sequence[ScratchArray]
     ) -> Iterator[tuple[int, int, int, int]]:
-        path, step = (
-            self.path.with_suffix(".rows"),
-            PIECE_BYTES // sum(map(_row_bytes, per_row)) + 1,
-        )
+        path = self.path.with_suffix(".rows")
+        step = PIECE_BYTES // sum(map(_row_bytes, per_row)) + 1
         with file_errors(path, "write"), path.open("ab") as file:
             for rows in finished:
                 for start in range(rows.start, rows.stop, step):

@@ -64,11 +64,9 @@ class _MappedViewBase:
     """The base of a view into a mapped file, which NumPy keeps alive as long as any part of it."""
 
     def __init__(self, view: Array, mapping: mmap.mmap) -> None:
-        self.__array_interface__, self._view, self._mapping = (
-            view.__array_interface__,
-            view,
-            mapping,
-        )
+        self.__array_interface__ = view.__array_interface__
+        self._view = view
+        self._mapping = mapping
 
     def __del__(self) -> None:
         if self._view.size:

@@ -37,11 +37,9 @@ class LocalRows(Table):
                     f"Rank {first} has {counted(width, 'column')}, and rank {rank} has {what}."
                 )
         edges = [0, *accumulate(one[0][0] if one else 0 for one in found)]
-        self.name, self.shape, self.column_names = (
-            "the ranks' rows",
-            (edges[-1], width),
-            names or None,
-        )
+        self.name = "the ranks' rows"
+        self.shape = (edges[-1], width)
+        self.column_names = names or None
         self.owned, self._comm = range(*edges[comm.rank : comm.rank + 2]), comm
         self.dtype = row_type(np.result_type(*(one[1] for one in filled.values())))
         widths = [one[3] for one in filled.values()]

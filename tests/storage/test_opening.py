@@ -315,10 +315,8 @@ def test_shards_join_their_ids_and_agree_on_names():
 
 @pytest.mark.parametrize("suffix", [".zarr", ".h5"])
 def test_a_store_brings_its_survey_ids_and_names(suffix):
-    survey, ids = (
-        DataStatistics(1.0, 59.0, (0.1, 0.2, 0.3), None, 0, None),
-        np.arange(20).astype("S2"),
-    )
+    survey = DataStatistics(1.0, 59.0, (0.1, 0.2, 0.3), None, 0, None)
+    ids = np.arange(20).astype("S2")
     described = {"survey": asdict(survey), "column_names": ["a", "b", "c"]}
     path = write_container(Path(f"s{suffix}"), {"rows": ROWS, "ids": ids}, 8, **described)
     table, narrowed = opened(path), opened(path, columns="c,a")

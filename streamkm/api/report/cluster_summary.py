@@ -57,21 +57,17 @@ class TopRowsByCluster:
         order = np.argsort(labels + 1j * scores, kind="stable")
         places = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
         kept, last = order[places < self._count], order[places == self._count - 1]
-        self.picks, self._scores = (
-            RowsByCluster(rows[kept], labels[kept], distances[kept]),
-            scores[kept],
-        )
+        self.picks = RowsByCluster(rows[kept], labels[kept], distances[kept])
+        self._scores = scores[kept]
         self._bars[labels[last]] = scores[last]
 
 
 def summarize_clusters(run: Run, width: int, runtime: Runtime) -> ClusterSummary:
     k = len(run.sizes)
     quota = int(np.clip(min(SAMPLE_ROWS, SAMPLE_VALUES // width) // k, *SAMPLE_PER_CLUSTER))
-    typical, outlying, sample = (
-        TopRowsByCluster(k, EXAMPLES),
-        TopRowsByCluster(k, EXAMPLES),
-        TopRowsByCluster(k, quota),
-    )
+    typical = TopRowsByCluster(k, EXAMPLES)
+    outlying = TopRowsByCluster(k, EXAMPLES)
+    sample = TopRowsByCluster(k, quota)
     # Only about the `quota` lowest random numbers of a cluster can end up in its sample.
     chances = np.append((2 * quota + 32) / np.maximum(run.sizes, 1), 0)
     losses = np.zeros(k + 1)

@@ -28,10 +28,8 @@ def label_map(run: Run) -> LabelMap | None:
     outer, inner = sorted((down, across))
     step = -(-max(grid.shape[down], grid.shape[across]) // LONGEST_SIDE)
     strides = [int(np.prod(grid.shape[axis + 1 :])) for axis in (outer, inner)]
-    starts, length = (
-        range(0, grid.shape[outer] * strides[0], step * strides[0]),
-        grid.shape[inner] * strides[1],
-    )
+    starts = range(0, grid.shape[outer] * strides[0], step * strides[0])
+    length = grid.shape[inner] * strides[1]
     lines = (run.output.read("labels", start, start + length) for start in starts)
     labels = np.array([line[:: step * strides[1]].copy() for line in lines])
     labels = labels if outer == down else labels.T

@@ -18,10 +18,8 @@ class NearestClusters:
 
     def of(self, clusters: Sequence[int]) -> dict[int, list[tuple[int, float]]]:
         """With their distances. Empty clusters have none, and are none."""
-        own, count = (
-            np.flatnonzero(np.isin(self._used, clusters)),
-            min(NEAREST, len(self._used) - 1),
-        )
+        own = np.flatnonzero(np.isin(self._used, clusters))
+        count = min(NEAREST, len(self._used) - 1)
         squared = self._norms - 2 * self._centers[own] @ self._centers.T
         squared[np.arange(len(own)), own] = np.inf
         found = {}

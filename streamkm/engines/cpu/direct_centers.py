@@ -37,10 +37,8 @@ def direct_centers(
     table[k:, width] = PADDING_NORM
     factors = aligned((len(table) // AT_ONCE, width + 1, AT_ONCE), np.float32)
     factors[:] = table.reshape(-1, AT_ONCE, width + 1).swapaxes(1, 2)
-    mask, lost = (
-        (1 << (len(table) - 1).bit_length()) - 1,
-        NO_LEADS if drift is None else _lost(drift),
-    )
+    mask = (1 << (len(table) - 1).bit_length()) - 1
+    lost = NO_LEADS if drift is None else _lost(drift)
     return DirectCenters(origin, unit, is_float32, factors, exact, slack, mask, lost)
 
 

@@ -60,10 +60,8 @@ class CudaEngine(CpuEngine):
             with self.gpu.stream():
                 device_rows = self.device_rows_of(self.gpu.upload(block.stored))
                 found = packed_centers.nearest(device_rows, device_rows.encode(self.gpu_quantizer))
-                labels, squared = (
-                    found.cpu().numpy(),
-                    packed_centers.measure(device_rows, found).cpu().numpy(),
-                )
+                labels = found.cpu().numpy()
+                squared = packed_centers.measure(device_rows, found).cpu().numpy()
             within = squared < (np.inf if limits is None else limits)
             return np.where(within, labels, -1)[:, None], np.where(within, squared, np.nan)[:, None]
 
@@ -91,11 +89,9 @@ class CudaAssigner(Assigner):
         self, engine: CudaEngine, weights: ScratchArray | None, fixed_point: FixedPoint
     ) -> None:
         super().__init__(engine.rows, weights, fixed_point)
-        self._engine, self._gpu, self._staging = (
-            engine,
-            engine.gpu,
-            PinnedStaging(engine.gpu, engine.rows),
-        )
+        self._engine = engine
+        self._gpu = engine.gpu
+        self._staging = PinnedStaging(engine.gpu, engine.rows)
         self._encoded = False
         self._kept_rows: DeviceRows | None = None
         self._kept_labels: Tensor | None = None

@@ -38,10 +38,8 @@ class Gpu:
     def stream(self) -> Iterator[torch.cuda.Stream]:
         """Work in this block overlaps that of other threads, and is complete at its end."""
         if not hasattr(self._thread, "stream"):
-            self._thread.stream, self._thread.pinned = (
-                torch.cuda.Stream(self.device),
-                torch.empty(0),
-            )
+            self._thread.stream = torch.cuda.Stream(self.device)
+            self._thread.pinned = torch.empty(0)
         with torch.cuda.device(self.device), torch.cuda.stream(self._thread.stream):
             try:
                 yield self._thread.stream

@@ -127,11 +127,9 @@ def accumulate(
     for first in range(0, found, 8):
         batch, is_listed = batch_at(listed, first), iota(8) < found - first
         prefetch_batch(rows, batch_at(listed, min(first + rows_ahead(rows), found)))
-        old, new, factors = (
-            gather(before, batch),
-            gather(labels, batch),
-            length_factors(rows, batch),
-        )
+        old = gather(before, batch)
+        new = gather(labels, batch)
+        factors = length_factors(rows, batch)
         masses = where(is_listed, gather(weights, batch) if len(weights) else splat(1.0, 8), 0.0)
         # Either all complete rows have had a label, or none has.
         had_labels, old, new = lane(old, 0) >= 0, maximum(old, 0), maximum(new, 0)

@@ -81,10 +81,8 @@ def label_directly(
 
     Working space: `listed` (rows + 2 LANES,), `values` (padded d,), `columns` (padded d, LANES).
     """
-    found, mask = (
-        _list_open(rows.length, labels, leads, centers.lost_lead, listed),
-        centers.index_mask,
-    )
+    found = _list_open(rows.length, labels, leads, centers.lost_lead, listed)
+    mask = centers.index_mask
     # If most rows are wanted, all are prefetched, a little at each step of the arithmetic.
     is_dense = 2 * found > rows.length and rows.stride == rows.width * rows.itemsize
     share = is_dense * rows.stride / (2 * len(centers.factors) * rows.width)

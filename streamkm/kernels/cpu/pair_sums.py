@@ -24,11 +24,9 @@ def add_cosines(rows: RawRows, centers: Array, scores: Array) -> None:
     for center in range(len(centers)):
         center_length = math.sqrt(dot(centers[center], centers, center, rows.width))
         for first in range(0, rows.length, 8):
-            batch, squares, products = (
-                batch_from(first, rows.length),
-                splat(0.0, 64),
-                splat(0.0, 64),
-            )
+            batch = batch_from(first, rows.length)
+            squares = splat(0.0, 64)
+            products = splat(0.0, 64)
             prefetch_batch(rows, batch_from(first + rows_ahead(rows), rows.length))
             for j in range(0, rows.width, 8):
                 values = read_columns(rows, batch, j)

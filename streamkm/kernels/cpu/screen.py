@@ -60,11 +60,9 @@ def panel_bounds(
 ) -> Any:
     """The squared bounds of the rows `batch` against one panel: PANEL lanes for each row."""
     starts, first = batch * quantizer.pitch, panel * PANEL
-    packed, stats, slots = (
-        first * quantizer.pitch,
-        batch * codes.stats.shape[1],
-        len(panels.center_at),
-    )
+    packed = first * quantizer.pitch
+    stats = batch * codes.stats.shape[1]
+    slots = len(panels.center_at)
     products = splat(int32(0), PRODUCTS)
     if quantizer.is_int8:
         for run in range(0, quantizer.pitch, RUN):

@@ -91,10 +91,8 @@ def add_rows(
 @inline
 def _add_row(sample: SampleRows, form: Format, row: int, sign: float, sums: Array) -> None:
     weight = sign * sample.figures[row, WEIGHT]
-    factor, columns = (
-        weight * sample.figures[row, SCALE],
-        form.width if form.is_int8 else form.pitch,
-    )
+    factor = weight * sample.figures[row, SCALE]
+    columns = form.width if form.is_int8 else form.pitch
     for j in range(0, form.width, 8):
         term = decoded(sample.words, row * form.pitch, j, form) * factor + form.rounder
         store(sums, j, load(sums, j, 8) + where(iota(8) < columns - j, term - form.rounder, 0))

@@ -58,10 +58,8 @@ def renew_list(
     ranked, listed_by, pool = clusters.neighbours[1], buffers.counts, buffers.pool[0]
     (capacity, length), size, found = clusters.votes.shape, 0, 0
     has_room = len(sweep.live) <= length + 1
-    kept, listed_by[cluster] = (
-        length if has_room else min(clusters.voted[cluster], length // 2),
-        cluster,
-    )
+    kept = length if has_room else min(clusters.voted[cluster], length // 2)
+    listed_by[cluster] = cluster
     for slot in range(kept):
         size = _append(clusters, cluster, ranked[cluster, slot], size, listed_by)
     if size >= min(length, len(sweep.live) - 1):
@@ -113,10 +111,8 @@ def _closeness(clusters: Clusters, form: Format, cluster: int, other: int) -> fl
     if form.is_int8:
         dots = splat(int32(0), 16)
         for j in range(0, form.pitch, 8):
-            left, right = (
-                convert(view(load(a, j, 8), int8), int16),
-                convert(view(load(b, j, 8), int8), int16),
-            )
+            left = convert(view(load(a, j, 8), int8), int16)
+            right = convert(view(load(b, j, 8), int8), int16)
             dots += where(iota(16) < 2 * (form.pitch - j), pair_products(left, right), 0)
         stats = clusters.stats[other]
         return lane(add_runs(dots, 1), 0) * stats[SCALE] / np.sqrt(stats[NORM] + 1e-30)

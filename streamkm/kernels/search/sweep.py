@@ -96,11 +96,9 @@ def _arrange(sample: SampleRows, clusters: Clusters, sweep: Sweep, counts: Array
     sample.batch_starts[batches] = tiles
     for row in sample.active:
         place = places[runs[row]]
-        sample.rows[place], sample.old[place], places[runs[row]] = (
-            row,
-            sample.labels[row],
-            place + 1,
-        )
+        sample.rows[place] = row
+        sample.old[place] = sample.labels[row]
+        places[runs[row]] = place + 1
     for tile in range(tiles):
         at = tile * LANES
         for place in range(at + sample.tile_sizes[tile], at + LANES):

@@ -74,10 +74,8 @@ class SparseTable(ArrayTable):
         if (at := first_outside(columns, self.shape[1])) is not None:
             row = start + int(starts.searchsorted(at, "right")) - 1
             raise outside(self.name, row, columns[at], self.shape)
-        columns, values = (
-            np.require(columns, np.int32, ["C", "A"]),
-            np.require(values, self.dtype, ["C", "A"]),
-        )
+        columns = np.require(columns, np.int32, ["C", "A"])
+        values = np.require(values, self.dtype, ["C", "A"])
         rows = SparseRows(starts, columns, values, self.shape[1])
         rises = np.ones(len(columns) + 1, bool)
         np.greater(columns[1:], columns[:-1], out=rises[1:-1])

@@ -68,11 +68,9 @@ class ConvertedArray(StoredArray):
         self, stored: StoredArray, dtype: DTypeLike, convert: Callable[[Array], Array]
     ) -> None:
         super().__init__(stored.shape, np.dtype(dtype), stored.segment_rows)
-        self.decoded, self.read_bytes, self.chunks = (
-            stored.decoded,
-            stored.read_bytes,
-            stored.chunks,
-        )
+        self.decoded = stored.decoded
+        self.read_bytes = stored.read_bytes
+        self.chunks = stored.chunks
         self._stored, self._convert = stored, convert
 
     def read(self, start: int, stop: int) -> Array:

@@ -93,10 +93,8 @@ class SafetensorsGroup(_Archive):
         super().__init__(path)
         with library_errors(path), path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
-            self._start, self._tensors = (
-                8 + length,
-                json.loads(file.read(min(length, LONGEST_HEADER))),
-            )
+            self._start = 8 + length
+            self._tensors = json.loads(file.read(min(length, LONGEST_HEADER)))
             self._tensors.pop("__metadata__", None)
             self._members: dict[str, ArrayInfo | None] = {
                 name: ArrayInfo(

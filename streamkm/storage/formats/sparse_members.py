@@ -52,10 +52,8 @@ def open_sparse(
         return [*dict.fromkeys(file for part in names for file in group.files(paths[part]))]
 
     count, width = shape[:: 1 if layout in ("csr", "coo") else -1]
-    is_turned, parts = (
-        transposes == (layout in ("csr", "coo")),
-        Compressed(data, first, second, width),
-    )
+    is_turned = transposes == (layout in ("csr", "coo"))
+    parts = Compressed(data, first, second, width)
     if layout == "coo":
         if not data.shape == first.shape == second.shape:
             raise faulty(title, "`data`, `row` and `col` differ in length")

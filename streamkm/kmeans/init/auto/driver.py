@@ -134,10 +134,8 @@ class SearchDriver:
 
     def _begin(self, is_int8: bool, chosen: int | None = None) -> None:
         rng = self._rng.child("far") if self._wider else self._rng
-        given, count = (
-            (self._rows, self._schedule, is_int8, rng),
-            self._data.count - self._data.incomplete,
-        )
+        given = (self._rows, self._schedule, is_int8, rng)
+        count = self._data.count - self._data.incomplete
         if self._schedule.is_limited:
             self._search = LimitedSearch(
                 partial(SizeLimits.of, self._settings, count), count, *given

@@ -81,10 +81,8 @@ class LimitedSearch(Search):
         )
         if sample.count == self._count:
             return centers, prices
-        (lower, upper), rows = (
-            self._limits_for(k),
-            LimitedDataset(sample.blocks, sample.config, sample.weights),
-        )
+        lower, upper = self._limits_for(k)
+        rows = LimitedDataset(sample.blocks, sample.config, sample.weights)
         rows.limit(
             SizeLimits(lower * rows.count // self._count, -(-upper * rows.count // self._count)),
             prices,

@@ -114,10 +114,8 @@ def _drop_padding(segments: list[Segment]) -> None:
     """Spreadsheets write lines of separators below the last row."""
     for at, segment in reversed([*enumerate(segments)]):
         rows = segment.rows - segment.empty_at_end
-        others, empty = (
-            segment.other_lines + segment.empty_at_end,
-            segment.empty - segment.empty_at_end,
-        )
+        others = segment.other_lines + segment.empty_at_end
+        empty = segment.empty - segment.empty_at_end
         segments[at] = replace(segment, rows=rows, other_lines=others, empty=empty)
         if rows:
             break
