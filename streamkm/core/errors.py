@@ -13,7 +13,7 @@ from streamkm.core.messages import with_keywords
 class StreamkmError(ValueError):
     """A mistake in the input or the options, or a fault of the machine: cause, then remedy.
 
-    The message names flags, in the form that `wording.with_flags` takes. As a string it names
+    The message names flags, in the form that `messages.with_flags` takes. As a string it names
     Python's keywords.
     """
 

@@ -176,7 +176,7 @@ def screen(
 ):  # fmt: skip
     """Each row's likeliest center, whether that is sure, and the cutoff for other candidates.
 
-    `center_stats` is (2, slot_count): scales and squared norms, padded to whole tiles with NEVER.
+    `center_stats` is (2, slot_count): scales and squared norms, padded to whole tiles.
     """
     rows, exists = _lanes(count, size)
     scales, norms, margins = _row_stats(stats, rows, margin)

@@ -98,9 +98,8 @@ def plane(axes: Axes, projection: Projection, counts: Array) -> None:
     if len(counts) <= NAMED_CLUSTERS:
         font: dict[str, Any] = {"color": INK, "weight": "bold", "ha": "center", "va": "center"}
         halo = withStroke(linewidth=2.5, foreground="white")
-        for cluster in np.unique(
-            labels
-        ):  # Among its rows, where a center of unit length would not be.
+        # Among its rows, where a center of unit length would not be.
+        for cluster in np.unique(labels):
             x, y = np.median(points[labels == cluster], axis=0)
             axes.text(x, y, str(cluster), path_effects=[halo], **font)
     across, up = (printable(name)[:60] for name in projection.axes)

@@ -6,7 +6,7 @@ from numpy import float64, int32, int64
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.cpu.raw_rows import RawRows, add_lanes, largest_lane, least_lane, read_columns
+from streamkm.kernels.cpu.raw_rows import RawRows, add_lanes, least_lane, read_columns
 from streamkm.kernels.cpu.row_batches import (
     batch_at,
     length_factors,
@@ -18,7 +18,8 @@ from streamkm.kernels.cpu.row_lists import append_rows, pad_list
 from streamkm.kernels.simd import (
     as_bits,
     convert,
-    deinterleave,
+    fold_max,
+    fold_sum,
     gather,
     iota,
     lane,
@@ -72,10 +73,7 @@ def add_all_exactly(accumulator: Array, values: Array) -> None:
         rest = load(values, first, RUN)
         rest = where(rest == rest, rest, 0)
         while as_bits(rest == 0) != -1:
-            a, b = deinterleave(maximum(rest, rest * -1.0), 32)
-            c, d = deinterleave(maximum(a, b), 16)
-            e, f = deinterleave(maximum(c, d), 8)
-            exponent = view(largest_lane(maximum(e, f)), int64) >> 52
+            exponent = view(lane(fold_max(maximum(rest, rest * -1.0), 32, 1), 0), int64) >> 52
             if not 64 < exponent < 2000:  # No rounder is far enough inside float64's range.
                 for at in range(RUN):
                     add_exactly(accumulator, lane(rest, at))
@@ -83,10 +81,7 @@ def add_all_exactly(accumulator: Array, values: Array) -> None:
             rounder = view(exponent + 8 << 52 | 1 << 51, float64)
             rounded = (rest + rounder) - rounder
             rest -= rounded
-            a, b = deinterleave(rounded, 32)
-            c, d = deinterleave(a + b, 16)
-            e, f = deinterleave(c + d, 8)
-            add_exactly(accumulator, add_lanes(e + f))
+            add_exactly(accumulator, lane(fold_sum(rounded, 32, 1), 0))
     for value in values[whole:]:
         if value == value:
             add_exactly(accumulator, value)
@@ -230,13 +225,13 @@ def _join(limbs: Array, start: int, units: Array) -> tuple[Any, Any]:
     for limb in range(len(units)):
         count = load(limbs[limb], start, 8)
         high, low = convert((count + 2**31) >> 32, int32), convert(count, int32)
-        total, error = _accumulate(total, error, convert(high, float64) * 2.0**32 * units[limb])
-        total, error = _accumulate(total, error, convert(low, float64) * units[limb])
-    return _accumulate(total, zero, error)
+        total, error = add_compensated(total, error, convert(high, float64) * 2.0**32 * units[limb])
+        total, error = add_compensated(total, error, convert(low, float64) * units[limb])
+    return add_compensated(total, zero, error)
 
 
 @inline
-def _accumulate(total: Any, error: Any, term: Any) -> tuple[Any, Any]:
+def add_compensated(total: Any, error: Any, term: Any) -> tuple[Any, Any]:
     """Add a term, and add what rounding lost to `error` (Knuth's two-sum)."""
     rounded = total + term
     absorbed = rounded - total

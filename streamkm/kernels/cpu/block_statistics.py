@@ -1,7 +1,5 @@
 """A first look at stored rows: their magnitudes, their gaps, and their columns' moments."""
 
-from typing import Any
-
 import numpy as np
 from numpy import float64, int64
 
@@ -12,7 +10,8 @@ from streamkm.kernels.cpu.raw_rows import RawRows, largest_lane, least_lane, rea
 from streamkm.kernels.cpu.row_batches import add_row_lanes, batch_from, prefetch_batch, rows_ahead
 from streamkm.kernels.simd import (
     as_bits,
-    deinterleave,
+    fold_max,
+    fold_min,
     maximum,
     minimum,
     splat,
@@ -47,8 +46,8 @@ def block_statistics(
             marks = add_row_lanes(view(high, float64) * 0.0)
             complete, is_whole = as_bits(marks == 0), spread(marks, 8) == 0
             low, high = where(is_whole, low, np.inf), where(is_whole, high, 0)
-        smallest = minimum(_least(low), smallest)
-        largest = maximum(_least(view(high, float64) * -1.0) * -1.0, largest)
+        smallest = minimum(fold_min(low, 32, 8), smallest)
+        largest = maximum(fold_max(view(high, float64), 32, 8), largest)
         for at in range(min(rows.length - start, 8) if len(accumulators) or complete < 255 else 0):
             if not complete >> at & 1:
                 first_incomplete = first_incomplete if incomplete else start + at
@@ -64,15 +63,6 @@ def block_statistics(
         incomplete,
         first_incomplete,
     )
-
-
-@inline
-def _least(values: Any) -> Any:
-    """Of each column of a batch."""
-    a, b = deinterleave(values, 32)
-    c, d = deinterleave(minimum(a, b), 16)
-    e, f = deinterleave(minimum(c, d), 8)
-    return minimum(e, f)
 
 
 @inline

@@ -6,8 +6,8 @@ center, by Cauchy and Schwarz,
 
     |x·c / (sₓ s꜀) − p·q| ≤ ‖eₓ‖ ‖c / s꜀‖ + ‖p‖ ‖e꜀‖ = margin.
 
-16-bit codes all have ‖x / s‖ = REACH, so no sum overflows int32, and with ‖e‖ ≤ √d / 2 one margin
-serves every pair. 8-bit codes are twice as quick and far coarser, so each keeps its own ‖e‖.
+16-bit codes all have ‖x / s‖ = CODE_NORM, so no sum overflows int32, and with ‖e‖ ≤ √d / 2 one
+margin serves every pair. 8-bit codes are twice as quick and far coarser, so each keeps its own ‖e‖.
 """
 
 import math
@@ -30,7 +30,7 @@ from streamkm.kernels.cpu.raw_rows import (
 from streamkm.kernels.simd import (
     add_byte_products,
     convert,
-    deinterleave,
+    fold_sum,
     load,
     maximum,
     multiply_add,
@@ -42,15 +42,13 @@ from streamkm.kernels.simd import (
 from streamkm.kernels.simd.dot_products import HAS_VNNI, REGISTER_BYTES
 
 INT16_MAX, INT32_MAX = 2**15 - 1, 2**31 - 1
-# Each value fits in int16. A dot product with its margin is at most (REACH + √d)², which fits in
-# int32 for up to 200 million columns.
+# Each value fits in int16. A dot product with its margin is at most (CODE_NORM + √d)², which fits
+# in int32 for up to 200 million columns.
 CODE_NORM = 32_000
 MAX_FLOAT_BITS = 0x7F7FFFFF  # The largest float32.
 SLACK = 2.0**-19  # See `screen`.
 TINY = 1e-30
-MAX_SQUARED_NORM = (
-    1e34  # Past this squared norm float32 could overflow, so the screen rules nothing out.
-)
+MAX_SQUARED_NORM = 1e34  # Past it float32 could overflow, so the screen rules nothing out.
 PADDING_NORM = float32(3e38)  # The squared norm of the centers that pad the last panel.
 ROUNDER = 1.5 * 2.0**23  # Adding it rounds a float32 to an integer, which is then in the low bits.
 
@@ -61,9 +59,7 @@ BATCH = 8
 PANEL = 8
 STEP = REGISTER_BYTES // 2
 DEPTH = STEP // PANEL
-PADDING_WORDS = (
-    16  # Words are read and written this many at a time, so arrays of them end in padding.
-)
+PADDING_WORDS = 16  # So many words are read and written at a time, so arrays end in padding.
 
 # The instruction for bytes wants one side unsigned, so rows' codes carry an offset. Its share is
 # taken off at the start of each run of words.
@@ -75,7 +71,7 @@ OFFSET = 128 if HAS_VNNI else 64  # Without VNNI, two products must not saturate
 
 def rounding_error(columns: int) -> float:
     """The most that rounding adds to the norm of so many columns of a code."""
-    return math.sqrt(columns) / 2 + 0.01  # The codes are made in float32: 3 × 2⁻²⁴ × REACH.
+    return math.sqrt(columns) / 2 + 0.01  # The codes are made in float32: 3 × 2⁻²⁴ × CODE_NORM.
 
 
 def _lane_norms() -> tuple[float, float]:
@@ -121,7 +117,7 @@ class CenterPanels(NamedTuple):
 
     packed: Array  # (panels, pitch / DEPTH, PANEL, DEPTH) int16
     offsets: Array  # (panels, pitch / RUN, PARTIALS): minus the share of the rows' offset
-    plain: Array  # (slots, pitch padded to OVERRUN) int16
+    plain: Array  # (slots, pitch padded to PADDING_WORDS) int16
     stats: Array  # (STATS, slots) float32, with the scale times −2
     center_at: Array  # (slots,) int32; −1 for padding
     exact: Array  # (k, padded d) float64, in the caller's order
@@ -246,8 +242,6 @@ def _coarse_factor(moved: Array, width: int, length: float, limits: Any) -> floa
         for j in range(run, run + 2 * RUN, 8):
             share = load(moved, j, 8) * (1 / length)
             peaks, sums = maximum(share * share, peaks), multiply_add(share, share, sums)
-        low, high = deinterleave(sums, 4)
-        even, odd = deinterleave(low + high, 1)
-        halves = maximum(repeat(even + odd, 4), halves)
+        halves = maximum(repeat(fold_sum(fold_sum(sums, 4, 4), 1, 1), 4), halves)
     peak, half = math.sqrt(largest_lane(peaks)), math.sqrt(largest_lane(halves))
     return min(limits[0] / peak, limits[1] / half) / length

@@ -13,11 +13,12 @@ from streamkm.core.normalization import Normalization
 from streamkm.kernels.compiler import inline
 from streamkm.kernels.simd import (
     convert,
-    deinterleave,
+    fold_max,
+    fold_min,
+    fold_sum,
     lane,
     load,
     load_at,
-    minimum,
     prefetch,
     splat,
     store,
@@ -144,23 +145,17 @@ def prefetch_row(rows: RawRows, first: int, listed: Array, place: int) -> None:
 @inline
 def add_lanes(partial: Any) -> Any:
     """Eight partial sums, in the fixed tree of `core.distance`."""
-    a, b = deinterleave(partial, 4)
-    c, d = deinterleave(a + b, 2)
-    pair = c + d
-    return lane(pair, 0) + lane(pair, 1)
+    return lane(fold_sum(partial, 4, 1), 0)
 
 
 @inline
 def least_lane(values: Any) -> Any:
-    a, b = deinterleave(values, 4)
-    c, d = deinterleave(minimum(a, b), 2)
-    e, f = deinterleave(minimum(c, d), 1)
-    return lane(minimum(e, f), 0)
+    return lane(fold_min(values, 4, 1), 0)
 
 
 @inline
 def largest_lane(values: Any) -> float:
-    return -least_lane(values * -1)
+    return lane(fold_max(values, 4, 1), 0)
 
 
 @inline

@@ -14,7 +14,7 @@ from streamkm.kernels.cpu.raw_rows import RawRows, read_columns
 from streamkm.kernels.simd import (
     convert,
     count_up,
-    deinterleave,
+    fold_sum,
     gather,
     gather_runs,
     iota,
@@ -66,10 +66,7 @@ def prefetch_batch(rows: RawRows, batch: Any) -> None:
 @inline
 def add_row_lanes(partial: Any) -> Any:
     """`add_lanes`, for each row."""
-    a, b = deinterleave(partial, 4)
-    c, d = deinterleave(a + b, 2)
-    e, f = deinterleave(c + d, 1)
-    return e + f
+    return fold_sum(partial, 4, 1)
 
 
 @inline

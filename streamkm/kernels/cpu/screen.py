@@ -1,4 +1,4 @@
-"""The screen: bounds on squared distances, from the dot products of `codes`.
+"""The screen: bounds on squared distances, from the dot products of codes.
 
 The squared bound ‖x‖² + ‖c‖² − 2 sₓ s꜀ (p·q + margin) is at most ‖x − c‖². In float32 its
 roundings come to under 15 × 2⁻²⁴ (‖x‖² + ‖c‖²). The squared norms are stored less a share SLACK =
@@ -109,9 +109,8 @@ def pair_bounds(
             centers = convert(view(gather_runs(panels.plain, places, j, HALF, 1), int8), int16)
             products += pair_products(rows, centers)
     else:
-        for j in range(
-            0, quantizer.pitch, PADDING_WORDS
-        ):  # The centers' zero padding cancels the overrun.
+        # The centers' zero padding cancels the overrun.
+        for j in range(0, quantizer.pitch, PADDING_WORDS):
             centers = gather_runs(panels.plain, places, j, PADDING_WORDS, 1)
             products += pair_products(
                 gather_runs(codes.words, starts, j, PADDING_WORDS, 1), centers

@@ -24,17 +24,7 @@ from streamkm.kernels.cpu.quantize import (
 )
 from streamkm.kernels.cpu.raw_rows import RawRows, RowBuffer, least_lane, read_row, squared_distance
 from streamkm.kernels.cpu.screen import PAIRS, panel_bounds
-from streamkm.kernels.simd import (
-    deinterleave,
-    gather,
-    iota,
-    lane,
-    load,
-    minimum,
-    splat,
-    store,
-    view,
-)
+from streamkm.kernels.simd import fold_min, gather, iota, lane, load, minimum, splat, store, view
 
 CENTERS_AT_ONCE = 512  # A center's index among these replaces the low bits of its squared bound.
 ALL_SLOTS = 1 << 40
@@ -146,10 +136,7 @@ def _screen(
         found = view(panel_bounds(quantizer, codes, batch, panels, (base + slot) // PANEL), int32)
         store(lower_sq, slot * BATCH, found & -CENTERS_AT_ONCE | (places + slot))
         least = minimum(found, least)
-    a, b = deinterleave(least, 4)
-    c, d = deinterleave(minimum(a, b), 2)
-    e, f = deinterleave(minimum(c, d), 1)
-    return minimum(e, f)
+    return fold_min(least, 4, 1)
 
 
 @inline

@@ -31,7 +31,7 @@ class SampleRows(NamedTuple):
     """Consecutive rows of the sample, and their arrangement in tiles for one sweep."""
 
     first: int  # Among the rows of all ranks.
-    words: Array  # int32, flat, with LANES of padding
+    words: Array  # (n, pitch) int32
     figures: Array  # (n, ROW_FIGURES) float32
     keys: Array  # (n,) uint32: random
     labels: Array  # (n,) int32
@@ -85,4 +85,4 @@ class SearchBuffers(NamedTuple):
     squared: Array  # (len(ids), LANES) float32
     values: Array  # (3, width) float64
     counts: Array  # (capacity × (batches + 2),) int32
-    pool: Array  # (2, 4 × list length) int32: candidates for a list, and their closeness
+    pool: Array  # (2, 8 × list length) int32: candidates for a list, and their closeness

@@ -6,7 +6,16 @@ for every processor, and LLVM picks the instructions; only `dot_products` knows 
 """
 # ruff: noqa: F401
 
-from streamkm.kernels.simd.arithmetic import maximum, minimum, multiply_add, sqrt, where
+from streamkm.kernels.simd.arithmetic import (
+    fold_max,
+    fold_min,
+    fold_sum,
+    maximum,
+    minimum,
+    multiply_add,
+    sqrt,
+    where,
+)
 from streamkm.kernels.simd.dot_products import (
     add_byte_products,
     add_quad_products,

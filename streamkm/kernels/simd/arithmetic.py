@@ -98,5 +98,34 @@ def maximum(a: Any, b: Any) -> Any:
     """Lane by lane; `b` where either is NaN. Only in kernels."""
 
 
-_define([minimum], lambda code, a, b: code.ir.select(_compare(code, "<", a, b), a, b))
-_define([maximum], lambda code, a, b: code.ir.select(_compare(code, ">", a, b), a, b))
+def _least(code: IrBuilder, a: Any, b: Any) -> Any:
+    return code.ir.select(_compare(code, "<", a, b), a, b)
+
+
+def _largest(code: IrBuilder, a: Any, b: Any) -> Any:
+    return code.ir.select(_compare(code, ">", a, b), a, b)
+
+
+_define([minimum], _least)
+_define([maximum], _largest)
+
+
+def _folding(combine: Emit) -> Any:
+    """An operation that combines the halves of `deinterleave`, for runs from `first` to `last`."""
+
+    def typer(_: Any, vector: Any, first: Any, last: Any) -> Any:
+        runs = [first.literal_value >> step for step in range(first.literal_value.bit_length())]
+        runs = [run for run in runs if run >= last.literal_value]
+
+        def emit(code: IrBuilder, value: Any, *_: Any) -> Any:
+            for run in runs:
+                value = combine(code, *code.deinterleave(value, run))
+            return value
+
+        return Vector(vector.dtype, vector.lanes >> len(runs))(vector, first, last), lowering(emit)
+
+    return operation(typer)
+
+
+fold_sum = _folding(lambda code, a, b: code.ir.fadd(a, b))
+fold_min, fold_max = _folding(_least), _folding(_largest)

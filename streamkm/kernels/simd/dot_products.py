@@ -19,10 +19,9 @@ def pair_products(_: Any, a: Any, b: Any) -> Any:
     """a[2i] × b[2i] + a[2i + 1] × b[2i + 1], from int16 to int32: one instruction on x86."""
 
     def emit(code: IrBuilder, a: Any, b: Any) -> Any:
-        lanes = a.type.count
-        wide = ir.VectorType(I32, lanes)
+        wide = ir.VectorType(I32, a.type.count)
         products = code.ir.mul(code.ir.sext(a, wide), code.ir.sext(b, wide))
-        return code.ir.add(*(code.pick(products, range(side, lanes, 2)) for side in (0, 1)))
+        return code.ir.add(*code.deinterleave(products, 1))
 
     return Vector(types.int32, a.lanes // 2)(a, b), lowering(emit)
 
@@ -73,8 +72,8 @@ def add_quad_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 
 def _add_neighbours(code: IrBuilder, value: Any, lanes: int) -> Any:
-    while (count := value.type.count) > lanes:
-        value = code.ir.add(*(code.pick(value, range(side, count, 2)) for side in (0, 1)))
+    while value.type.count > lanes:
+        value = code.ir.add(*code.deinterleave(value, 1))
     return value
 
 

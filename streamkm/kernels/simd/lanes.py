@@ -76,11 +76,9 @@ def deinterleave(_: Any, vector: Any, run: Any) -> Any:
     half = Vector(vector.dtype, vector.lanes // 2)
 
     def emit(code: IrBuilder, value: Any, _: Any) -> Any:
-        halves = [
-            code.pick(value, (i for i in range(vector.lanes) if i // run.literal_value % 2 == side))
-            for side in (0, 1)
-        ]
-        return code.context.make_tuple(code.ir, code.result, halves)
+        return code.context.make_tuple(
+            code.ir, code.result, code.deinterleave(value, run.literal_value)
+        )
 
     return types.UniTuple(half, 2)(vector, run), lowering(emit)
 

@@ -50,6 +50,10 @@ class IrBuilder:
         lanes = value.type.count // parts
         return [self.pick(value, range(i * lanes, (i + 1) * lanes)) for i in range(parts)]
 
+    def deinterleave(self, value: Any, run: int) -> list[Any]:
+        lanes = range(value.type.count)
+        return [self.pick(value, (i for i in lanes if i // run % 2 == side)) for side in (0, 1)]
+
     def operands(self, values: Any, vector: Vector, first: int = 0) -> list[Any]:
         """The arguments from `first` on, repeated to the length of `vector`."""
         return [

@@ -7,6 +7,7 @@ import numpy as np
 from streamkm.core.arrays import Array
 from streamkm.core.sparse_rows import SparseRows
 from streamkm.kernels.compiler import inline, kernel
+from streamkm.kernels.cpu.accumulate import add_compensated
 from streamkm.kernels.cpu.block_statistics import add_moments
 from streamkm.kernels.cpu.raw_rows import add_lanes
 from streamkm.kernels.simd import load
@@ -26,12 +27,6 @@ def entries_of(rows: SparseRows) -> Entries:
     for view in views:
         view.flags.writeable = False
     return Entries(*views)
-
-
-@inline
-def add_compensated(total: float, error: float, term: float) -> tuple[float, float]:
-    after = total + term
-    return after, error + ((total - (after - (after - total))) + (term - (after - total)))
 
 
 @inline

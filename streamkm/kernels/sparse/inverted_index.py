@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.sparse.distance import add_compensated
+from streamkm.kernels.cpu.accumulate import add_compensated
 
 LANES = 32
 LARGEST = 1e30  # Squared lengths beyond this could overflow, so they rule nothing out.

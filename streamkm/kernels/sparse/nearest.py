@@ -7,10 +7,10 @@ from numpy import float32
 
 from streamkm.core.arrays import Array
 from streamkm.kernels.compiler import inline, kernel
-from streamkm.kernels.cpu.raw_rows import least_lane
 from streamkm.kernels.simd import (
     as_bits,
-    deinterleave,
+    fold_min,
+    lane,
     load,
     minimum,
     multiply_add,
@@ -87,8 +87,8 @@ def _score(rows: Entries, row: int, index: InvertedIndex, buffers: Buffers) -> t
     own = range(rows.starts[row], rows.starts[row + 1])
     for at in range(own.stop, rows.starts[min(row + 2, len(rows.starts) - 1)]):  # The next row's.
         place, first = index.places[rows.columns[at]], index.starts[rows.columns[at]]
-        for lane in range(0, min(len(scores), PREFETCHED) * (place >= 0), 16):
-            prefetch(index.table.ctypes.data + 4 * (place * len(scores) + lane))
+        for center in range(0, min(len(scores), PREFETCHED) * (place >= 0), 16):
+            prefetch(index.table.ctypes.data + 4 * (place * len(scores) + center))
         prefetch(index.listed.ctypes.data + 4 * first)
         prefetch(index.factors.ctypes.data + 4 * first)
     for at in own:
@@ -116,9 +116,7 @@ def _mth_upper_bound(index: InvertedIndex, buffers: Buffers, error: float, m: in
         for first in range(0, len(buffers.scores), LANES):
             bounds = load(buffers.scores, first, LANES) + load(index.sizes, first, LANES) * error
             least = minimum(bounds, least)
-        a, b = deinterleave(least, 16)
-        c, d = deinterleave(minimum(a, b), 8)
-        return np.float64(least_lane(minimum(c, d)))
+        return np.float64(lane(fold_min(least, 16, 1), 0))
     lowest = buffers.costs
     lowest[:] = np.inf
     for center in range(len(index.centers)):

@@ -128,9 +128,7 @@ class ContainerWriter:
         remove(format_writer.notes)
         with file_errors(format_writer.path, "create"):
             format_writer.notes.mkdir()
-        sync_folder(
-            format_writer.path.parent
-        )  # An old journal must never return beside a new container.
+        sync_folder(format_writer.path.parent)  # No old journal may return beside a new container.
         self._journal.begin()
         format_writer.create()
         sync_folder(format_writer.path.parent)

@@ -17,9 +17,7 @@ class Dialect:
     columns: tuple[int, ...] = ()  # Those that make the row, in order.
     id_column: int | None = None
     empty_columns: tuple[int, ...] = ()  # Left out for being empty, which they must stay.
-    numbers_after_word: int = (
-        0  # If rows start with a word, which may be #: how many numbers follow it.
-    )
+    numbers_after_word: int = 0  # How many follow, if rows start with a word, which may be #.
 
     @property
     def keeps_empty_rows(self) -> bool:
