@@ -14,7 +14,7 @@ from streamkm.data.dataset import Dataset
 from streamkm.engines.interface import Block
 from streamkm.engines.sparse.sparse_engine import normalized
 from streamkm.storage.table import Table
-from streamkm.storage.table_views import Narrowed
+from streamkm.storage.table_views import TableView
 
 SHARE_UNIT = 2.0**-20  # Whole multiples of it add up exactly.
 
@@ -37,13 +37,12 @@ def stand_in(sample: Dataset) -> Dataset:
     return Dataset(rows, config, sample.weights)
 
 
-class _DenseRows(Narrowed):
+class _DenseRows(TableView):
     def __init__(
         self, blocks: BlockReader, normalization: Normalization, sketch: Sketch | None
     ) -> None:
-        super().__init__(
-            blocks.table, range(sketch.width if sketch else blocks.width), blocks.count
-        )
+        super().__init__(blocks.table)
+        self.shape = (blocks.count, sketch.width if sketch else blocks.width)
         self._blocks, self._normalization, self._sketch = blocks, normalization, sketch
         self.is_sparse = self.resident = False
         self.dtype = np.dtype(np.float64) if sketch else blocks.dtype

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from streamkm.core.arrays import Array, row_type
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import counted
 from streamkm.core.sparse_rows import Rows, SparseRows
@@ -24,33 +25,21 @@ class LocalRows(Table):
 
     def __init__(self, part: Table | None, comm: Comm) -> None:
         """`part` is None on a rank that has no rows."""
-        own = part and (part.shape, part.dtype, [*(part.column_names or ())], part.id_width)
-        found = comm.allgather(own)
-        filled = {rank: one for rank, one in enumerate(found) if one}
-        if not filled:
+        found = comm.allgather(part and SimpleNamespace(**part.traits()))
+        if not (filled := {rank: one for rank, one in enumerate(found) if one}):
             raise StreamkmError("No rank has any rows.")
-        first, ((_, width), _, names, _) = next(iter(filled.items()))
-        for rank, (shape, _, its_names, _) in filled.items():
-            if (shape[1], its_names) != (width, names):
-                what = "other names" if shape[1] == width else counted(shape[1], "column")
+        first, model = next(iter(filled.items()))
+        width, names = model.shape[1], [*(model.column_names or ())]
+        for rank, one in filled.items():
+            if (one.shape[1], [*(one.column_names or ())]) != (width, names):
+                what = "other names" if one.shape[1] == width else counted(one.shape[1], "column")
                 raise StreamkmError(
                     f"Rank {first} has {counted(width, 'column')}, and rank {rank} has {what}."
                 )
-        edges = [0, *accumulate(one[0][0] if one else 0 for one in found)]
-        self.name = "the ranks' rows"
-        self.shape = (edges[-1], width)
-        self.column_names = names or None
-        self.owned, self._comm = range(*edges[comm.rank : comm.rank + 2]), comm
-        self.dtype = row_type(np.result_type(*(one[1] for one in filled.values())))
-        widths = [one[3] for one in filled.values()]
-        self.id_width = max(widths) if all(widths) else 0
-        self.facts = comm.allgather(part and part.facts)[first] or {}
-        self.id_type = comm.allgather(part.id_type if part else None)[first]
-        self.read_bytes = max(comm.allgather(part.read_bytes if part else 0))
-        self.is_sparse = any(comm.allgather(bool(part and part.is_sparse)))
-        entries = 0 if not part else part.row_entries if part.is_sparse else width
-        self.row_entries = max(comm.allgather(entries)) * self.is_sparse
-        self._part = part
+        self.join_traits([*filled.values()])
+        self.name, self.column_names, self.facts = "the ranks' rows", names or None, model.facts
+        edges = [0, *accumulate(one.shape[0] if one else 0 for one in found)]
+        self.owned, self._comm, self._part = range(*edges[comm.rank : comm.rank + 2]), comm, part
         if part:
             self.decoded, self.resident = part.decoded, part.resident
             self.segment_starts = [self.owned.start + start for start in part.segment_starts]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, row_type
 from streamkm.core.sparse_rows import Rows
 from streamkm.runtime.comm import Comm
 from streamkm.storage.grid import Grid
@@ -18,6 +18,10 @@ from streamkm.storage.grid import Grid
 if TYPE_CHECKING:
     from streamkm.runtime.context import Runtime
     from streamkm.storage.columns.records import Records
+
+_TRAITS: tuple[str, ...] = ("name", "shape", "dtype", "decoded", "resident", "is_slow")
+_TRAITS += ("read_bytes", "is_sparse", "row_entries", "id_width", "id_type", "column_names")
+_TRAITS += ("has_header", "grid", "facts", "owned", "first_index")
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,23 @@ class Table(ABC):
         """The rows at ascending `indices`, which lie in one segment."""
         return self.read(int(indices[0]), int(indices[-1]) + 1)[indices - indices[0]]
 
+    def traits(self) -> dict[str, Any]:
+        """What a view has in common with this table, and other ranks need to know of it."""
+        return {name: getattr(self, name) for name in _TRAITS}
+
+    def join_traits(self, parts: Sequence[Any]) -> None:
+        """Of a table whose rows are those of these tables, end to end."""
+        self.shape = (sum(part.shape[0] for part in parts), width := parts[0].shape[1])
+        self.dtype = row_type(np.result_type(*{part.dtype for part in parts}))
+        self.read_bytes = max(part.read_bytes for part in parts)
+        self.is_sparse = any(part.is_sparse for part in parts)
+        if self.is_sparse:
+            self.row_entries = max(part.row_entries if part.is_sparse else width for part in parts)
+        if all(part.id_width for part in parts):
+            self.id_width = max(part.id_width for part in parts)
+        kinds = {part.id_type for part in parts}
+        self.id_type = "string" if "string" in kinds else None if len(kinds) > 1 else kinds.pop()
+
     def rows_of(self, comm: Comm) -> range:
         """This rank's."""
         return comm.share(self.shape[0]) if self.owned is None else self.owned
@@ -100,11 +121,8 @@ class Table(ABC):
 
     def segments(self, rows: range, size: int) -> Iterator[range]:
         """`rows` by segments. Unless those are decoded whole, they are split to at most `size`."""
-        inner = self.segment_starts[
-            bisect_right(self.segment_starts, rows.start) : bisect_left(
-                self.segment_starts, rows.stop
-            )
-        ]
+        starts = self.segment_starts
+        inner = starts[bisect_right(starts, rows.start) : bisect_left(starts, rows.stop)]
         for start, stop in pairwise(dict.fromkeys([rows.start, *inner, rows.stop])):
             parts = 1 if self.decoded else -((start - stop) // size)
             edges = (start + (stop - start) * part // parts for part in range(parts + 1))

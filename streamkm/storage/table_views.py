@@ -20,38 +20,23 @@ if TYPE_CHECKING:
     from streamkm.storage.columns.records import Records
 
 DENSE_SEGMENT = 4 * MIB
-_SHARED = (
-    "name",
-    "dtype",
-    "decoded",
-    "resident",
-    "is_slow",
-    "read_bytes",
-    "id_width",
-    "id_type",
-    "has_header",
-    "is_sparse",
-    "row_entries",
-)
 
 
-class Narrowed(Table):
-    """Some of a table's columns, in any order, and its first `count` rows."""
+class TableView(Table):
+    """Reads another table, whose rows pass through `_picked`."""
 
-    def __init__(self, table: Table, columns: Sequence[int], count: int | None = None) -> None:
-        vars(self).update({name: getattr(table, name) for name in (*_SHARED, "facts", "grid")})
-        self._table, self._columns = table, np.array(columns, int)
-        self.shape = (table.shape[0] if count is None else count, len(columns))
-        self.segment_starts = [start for start in table.segment_starts if start < self.shape[0]]
-        self.column_names = table.column_names and [table.column_names[at] for at in columns]
-        self._is_all = len(columns) == table.shape[1] and (np.diff(self._columns) > 0).all()
-        self.first_index = table.first_index
+    def __init__(self, table: Table) -> None:
+        vars(self).update(table.traits())
+        self._table, self.segment_starts = table, table.segment_starts
 
     def read(self, start: int, stop: int) -> Rows:
         return self._picked(self._table.read(start, stop))
 
     def head(self, count: int) -> Rows:
         return self._picked(self._table.head(count))
+
+    def take(self, indices: Array) -> Rows:
+        return self._picked(self._table.take(indices))
 
     def read_ids(self, start: int, stop: int) -> Iterator[Array]:
         return self._table.read_ids(start, stop)
@@ -60,13 +45,31 @@ class Narrowed(Table):
         return self._table.records(runtime, others_only)
 
     def identity(self) -> dict[str, Any]:
-        return self._table.identity() | {"rows": self.shape[0], "columns": self._columns.tolist()}
+        return self._table.identity()
 
     def files(self) -> list[Path]:
         return self._table.files()
 
     def content(self, share: float) -> Any:
         return self._table.content(share)
+
+    def _picked(self, rows: Rows) -> Rows:
+        return rows
+
+
+class Narrowed(TableView):
+    """Some of a table's columns, in any order, and its first `count` rows."""
+
+    def __init__(self, table: Table, columns: Sequence[int], count: int | None = None) -> None:
+        super().__init__(table)
+        self._columns = np.array(columns, int)
+        self.shape = (table.shape[0] if count is None else count, len(columns))
+        self.segment_starts = [start for start in table.segment_starts if start < self.shape[0]]
+        self.column_names = table.column_names and [table.column_names[at] for at in columns]
+        self._is_all = len(columns) == table.shape[1] and (np.diff(self._columns) > 0).all()
+
+    def identity(self) -> dict[str, Any]:
+        return self._table.identity() | {"rows": self.shape[0], "columns": self._columns.tolist()}
 
     def _picked(self, rows: Rows) -> Rows:
         return rows if self._is_all else take_columns(rows, self._columns)
@@ -77,24 +80,18 @@ def with_chosen_columns(table: Table, options: ReadOptions) -> Table:
     return table if picked is None else Narrowed(table, picked)
 
 
-class Densified(Narrowed):
+class Densified(TableView):
     """Sparse rows with their zeros, a few at a time."""
 
     def __init__(self, table: Table) -> None:
-        super().__init__(table, range(table.shape[1]))
+        super().__init__(table)
         self.is_sparse = self.resident = False
-        self.owned, self.statistics = table.owned, table.statistics
+        self.statistics = table.statistics
         if self.decoded:  # A short segment can be huge when dense, so it is read in parts.
             step = DENSE_SEGMENT // self.row_bytes + 1
             edges = pairwise([*self.segment_starts, self.shape[0]])
             self.segment_starts = [cut for pair in edges for cut in range(*pair, step)]
             self.read_bytes += DENSE_SEGMENT
-
-    def identity(self) -> dict[str, Any]:
-        return self._table.identity()
-
-    def take(self, indices: Array) -> Array:
-        return dense(self._table.take(indices))
 
     def _picked(self, rows: Rows) -> Array:
         return dense(rows)
@@ -115,17 +112,13 @@ def dense_for(table: Table, purpose: str, widest: int = WIDEST_MADE_DENSE) -> Ta
     return as_dense(table)
 
 
-class Filled(Narrowed):
+class Filled(TableView):
     """With a value for each column in the place of NaN."""
 
     def __init__(self, table: Table, fill: Array) -> None:
-        super().__init__(table, range(table.shape[1]))
+        super().__init__(table)
         self.dtype, self.resident, self._fill = fill.dtype, False, fill
-        self.owned = table.owned
         self.read_bytes *= 1 + fill.itemsize // table.dtype.itemsize
-
-    def take(self, indices: Array) -> Array:
-        return self._picked(self._table.take(indices))
 
     def _picked(self, rows: Array) -> Array:
         return filled(rows, self._fill).astype(self.dtype, copy=False)

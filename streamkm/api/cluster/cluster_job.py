@@ -48,6 +48,7 @@ from streamkm.output.job_fingerprint import (
 )
 from streamkm.runtime.progress import Progress
 from streamkm.storage.container.schema import RunAttributes
+from streamkm.storage.table import Table
 from streamkm.storage.table_views import as_dense
 
 
@@ -98,21 +99,8 @@ def run_clustering(
             inputs = open_new_rows(job, data, read_options, previous, settings, local)
         else:
             inputs = open_inputs(job, data, read_options, ks, settings, local)
-        count, owned = inputs.table.shape[0], inputs.table.owned
-        own_share = (
-            max(job.runtime.comm.allgather(len(inputs.table.rows_of(job.runtime.comm)))) / count
-        )
-        init_bytes = working_bytes(
-            min(count, settings.sample or count),
-            search_width(inputs.table),
-            ks,
-            settings,
-            own_share,
-        )
-        is_limited = has_limits(described)
-        require_for_labels(
-            job.runtime, inputs.table, max(ks), 1, init_bytes, settings.probes, is_limited
-        )
+        owned, init_bytes = inputs.table.owned, _require_memory(job, inputs.table, ks, settings)
+
         fingerprint = cache(lambda: _fingerprint(job, described, inputs))
         earlier = job.begin(fingerprint)
         finished = earlier and Run(earlier, path)
@@ -128,7 +116,7 @@ def run_clustering(
         inputs = replace(inputs, table=convert_if_slow(job, table))
         inputs = with_means(job, inputs) if settings.missing == "mean" else inputs
         dataset = load_dataset(job, inputs, max(ks), settings, make_engine, init_bytes)
-        if is_limited:
+        if has_limits(described):
             check_limits(settings, dataset.count - dataset.incomplete, ks)
         if advice := dominant_column(dataset, inputs.table.column_names):
             job.runtime.progress.say(job.runtime.progress.spell_options(advice))
@@ -163,6 +151,17 @@ def _cluster_counts(k: Any) -> list[int]:
     if not ks or ks[0] < 1:
         raise StreamkmError(f"k must be a whole number, at least 1, or a list of them, not {k!r}.")
     return ks
+
+
+def _require_memory(job: Job, table: Table, ks: list[int], settings: Settings) -> int:
+    """Returns the working space of the initializer."""
+    comm, count = job.runtime.comm, table.shape[0]
+    share = max(comm.allgather(len(table.rows_of(comm)))) / count
+    fitted = min(count, settings.sample or count)
+    init_bytes = working_bytes(fitted, search_width(table), ks, settings, share)
+    is_limited = has_limits(vars(settings))
+    require_for_labels(job.runtime, table, max(ks), 1, init_bytes, settings.probes, is_limited)
+    return init_bytes
 
 
 def _describe(ks: list[int], settings: Settings) -> dict[str, Any]:

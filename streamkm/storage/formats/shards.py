@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamkm.core.arrays import Array, row_type
+from streamkm.core.arrays import Array
 from streamkm.core.errors import StreamkmError
 from streamkm.core.messages import listed
 from streamkm.core.sparse_rows import Rows, SparseRows, joined
@@ -36,28 +36,17 @@ class ShardedTable(Table):
         self.has_header = all(table.has_header for table in tables)
         self.resident = all(table.resident for table in tables)
         self._starts = [0, *accumulate(table.shape[0] for table in tables)]
-        self.name, self.shape = name, (self._starts[-1], tables[0].shape[1])
-        self.column_names = _common_columns(tables)
-        self.dtype = row_type(np.result_type(*{table.dtype for table in tables}))
-        self.is_sparse = any(table.is_sparse for table in tables)
-        self.row_entries = max(t.row_entries if t.is_sparse else t.shape[1] for t in tables)
-        self.row_entries *= self.is_sparse
+        self.name, self.column_names = name, _common_columns(tables)
+        self.join_traits(tables)
         self.decoded = any(table.decoded for table in tables)
         placed = zip(self._starts, tables, strict=False)
         self.segment_starts = [
             start + cut for start, table in placed for cut in self._cuts_within(table)
         ]
-        self.read_bytes = max(table.read_bytes for table in tables)
         self.is_slow = any(table.is_slow for table in tables)
-        widths = [table.id_width for table in tables]
-        self.id_width = max(widths) if all(widths) else 0
-        id_types = {table.id_type for table in tables}
-        self.id_type = (
-            "string" if "string" in id_types else None if len(id_types) > 1 else id_types.pop()
-        )
         self.facts: dict[str, str] = {"shards": _summary(self._labels), **_common_facts(tables)}
         self._names = None
-        if self.shape[0] == len(tables) > 1 and not any(widths) and all(t.files() for t in tables):
+        if self.shape[0] == len(tables) > 1 and all(t.files() and not t.id_width for t in tables):
             self._names = encoded(np.array(self._labels))
             self.id_width, self.facts[IDS] = self._names.itemsize, "the files' names"
             self.id_type = "string"
@@ -132,11 +121,8 @@ def _in_one_order(tables: list[Table]) -> list[Table]:
 def _common_columns(tables: list[Table]) -> list[str] | None:
     first, named = tables[0], next((table for table in tables if table.column_names), tables[0])
     for table in tables:
-        if (
-            unshared := sorted({*(table.column_names or ())} ^ {*(named.column_names or ())})
-            if table.column_names
-            else []
-        ):
+        unshared = sorted({*(table.column_names or ())} ^ {*(named.column_names or ())})
+        if unshared and table.column_names:
             raise StreamkmError(
                 f"Only one of {named.name} and {table.name} has numbers in {listed(unshared)}. "
                 "Name the columns that they share with --columns."

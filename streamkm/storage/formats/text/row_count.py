@@ -1,7 +1,7 @@
 """The first pass over a file: its dialect, and the rows in each of its segments."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +16,26 @@ from streamkm.storage.formats.text.sniffing import SniffResult, sniff
 from streamkm.storage.formats.text.text_file import TextFile
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     """What counting learned of a byte range of the file."""
 
-    byte_range: range
+    start: int
+    stop: int
     rows: int
     other_lines: int
     empty: int  # Of the rows, how many are separators alone.
     empty_at_end: int
     id_width: int
-    indices: range  # From the least to the greatest in libsvm's rows.
+    indices: list[int]  # The least and the greatest in libsvm's rows, if there are any.
+
+    @property
+    def byte_range(self) -> range:
+        return range(self.start, self.stop)
 
 
-@dataclass(frozen=True)
-class CountedSegments:
-    sniffed: SniffResult
-    segments: list[Segment]
-    segment_bytes: int
-
-
-def count_rows(file: TextFile, options: ReadOptions, runtime: Runtime) -> CountedSegments:
+def count_rows(
+    file: TextFile, options: ReadOptions, runtime: Runtime
+) -> tuple[SniffResult, list[Segment]]:
     """Collective."""
     sniffed, start, count_line = runtime.comm.on_root(lambda: _read_head(file, options))
     dialect, size = sniffed.dialect, runtime.memory.text_bytes
@@ -51,7 +50,7 @@ def count_rows(file: TextFile, options: ReadOptions, runtime: Runtime) -> Counte
             sniffed.facts["count line"] = f"{stated} rows, as found"
         else:
             segments.insert(0, _count_line_as_row(file, dialect, count_line, stated, found))
-    return CountedSegments(sniffed, segments, size)
+    return sniffed, segments
 
 
 def _read_head(file: TextFile, options: ReadOptions) -> tuple[SniffResult, int, range | None]:
@@ -70,21 +69,15 @@ def _read_head(file: TextFile, options: ReadOptions) -> tuple[SniffResult, int, 
 
 
 def _count_all(file: TextFile, dialect: Dialect, offsets: range, runtime: Runtime) -> list[Segment]:
-    key = hashlib.sha256(repr((file.state, dialect, offsets.step)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((file.state, dialect, offsets.step)).encode()).hexdigest()[:20]
 
-    def figures(offset: int) -> list[int]:
+    def afresh(offset: int) -> Segment:
         found = _count(file, dialect, file.aligned(offset, offset + offsets.step, offsets.start))
         runtime.progress.advance(min(offsets.step, file.size - offset))
-        byte_range, *counts, indices = vars(found).values()
-        return [
-            *map(int, (byte_range.start, byte_range.stop, indices.start, indices.stop, *counts))
-        ]
+        return found
 
     def count(offset: int) -> Segment:
-        found = runtime.memo.result(f"{key}@{offset}", lambda: figures(offset))
-        rows, other_lines, empty, empty_at_end, id_width = found[4:]
-        byte_range, indices = range(*found[:2]), range(*found[2:4])
-        return Segment(byte_range, rows, other_lines, empty, empty_at_end, id_width, indices)
+        return Segment._make(runtime.memo.result(f"{key}@{offset}", lambda: afresh(offset)))
 
     share = runtime.comm.share(len(offsets))
     own = offsets[share.start : share.stop]
@@ -96,18 +89,17 @@ def _count_all(file: TextFile, dialect: Dialect, offsets: range, runtime: Runtim
 def _count(file: TextFile, dialect: Dialect, byte_range: range) -> Segment:
     with file.lines(byte_range) as lines:
         found = find_rows(lines, dialect)
-        id_width, indices = 0, range(0)
+        id_width, indices = 0, []
         if dialect.sparse and len(stated := parse_entries(lines.select(found)).indices):
-            indices = range(stated.min(), stated.max() + 1)
+            indices = [int(stated.min()), int(stated.max())]
         elif dialect.id_column is not None and len(found):
             id_width = int(id_lengths(lines.select(found), dialect).max(initial=1))
     empty = empty_at_end = 0
     if dialect.keeps_empty_rows:
         filled = np.flatnonzero(sort_lines(lines, dialect.separator)[0][found])
         empty, empty_at_end = len(found) - len(filled), len(found) - 1 - int(filled.max(initial=-1))
-    return Segment(
-        byte_range, len(found), len(lines) - len(found), empty, empty_at_end, id_width, indices
-    )
+    counts = len(found), len(lines) - len(found), empty, empty_at_end, id_width
+    return Segment(int(byte_range.start), int(byte_range.stop), *counts, indices)
 
 
 def _drop_padding(segments: list[Segment]) -> None:
@@ -116,7 +108,7 @@ def _drop_padding(segments: list[Segment]) -> None:
         rows = segment.rows - segment.empty_at_end
         others = segment.other_lines + segment.empty_at_end
         empty = segment.empty - segment.empty_at_end
-        segments[at] = replace(segment, rows=rows, other_lines=others, empty=empty)
+        segments[at] = segment._replace(rows=rows, other_lines=others, empty=empty)
         if rows:
             break
 

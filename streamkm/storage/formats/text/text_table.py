@@ -22,7 +22,8 @@ from streamkm.storage.formats.text.lines import Lines
 from streamkm.storage.formats.text.parse_errors import ParseError
 from streamkm.storage.formats.text.parser import find_rows, parse_rows, parse_text, split_rows
 from streamkm.storage.formats.text.plain_text import Utf8File
-from streamkm.storage.formats.text.row_count import CountedSegments, Segment, count_rows
+from streamkm.storage.formats.text.row_count import Segment, count_rows
+from streamkm.storage.formats.text.sniffing import SniffResult
 from streamkm.storage.formats.text.text_file import TextFile
 from streamkm.storage.formats.text.typed_cells import TypedCells
 from streamkm.storage.table import Table
@@ -36,24 +37,25 @@ def open_text(source: Utf8File, options: ReadOptions, runtime: Runtime) -> Table
     """Collective."""
     options.refuse_features(source.name)
     file = runtime.comm.on_root(lambda: TextFile(source))
-    return TextTable(file, options, count_rows(file, options, runtime))
+    return TextTable(file, options, *count_rows(file, options, runtime))
 
 
 def share_indices(shards: Sequence[Table], options: ReadOptions) -> None:
     """A libsvm shard may lack the first or the last index that the others have."""
     sparse = [t for t in shards if isinstance(t, TextTable) and t.first_index is not None]
-    seen = [indices for shard in sparse for indices in shard.seen] or [range(1, 2)]
-    whole = range(min(indices.start for indices in seen), max(indices.stop for indices in seen))
+    seen = [index for shard in sparse for index in shard.seen]
+    extremes = [min(seen), max(seen)] if seen else []
     for shard in sparse:
-        shard.settle_indices(options, [whole])
+        shard.settle_indices(options, extremes)
 
 
 class TextTable(Table):
     dtype = np.dtype(np.float64)
     is_slow = decoded = True
 
-    def __init__(self, file: TextFile, options: ReadOptions, row_count: CountedSegments) -> None:
-        sniffed, segments = row_count.sniffed, row_count.segments
+    def __init__(
+        self, file: TextFile, options: ReadOptions, sniffed: SniffResult, segments: list[Segment]
+    ) -> None:
         self.facts = facts = sniffed.facts | file.source.facts
         self.name, self._file, self._dialect = file.name, file, interned(sniffed.dialect)
         self._identity = file.source.identity | {"reading": options.given()}
@@ -78,12 +80,12 @@ class TextTable(Table):
         self.has_header, self.is_sparse = bool(names), self._dialect.sparse
         if self.is_sparse:
             self.row_entries = file.size / max(self.shape[0], 1) / ENTRY_BYTES
-            self.seen = [segment.indices for segment in self._segments if segment.indices]
+            self.seen = [index for segment in self._segments for index in segment.indices]
             self.settle_indices(ReadOptions(), self.seen)  # Until `share_indices` sees all shards.
 
-    def settle_indices(self, options: ReadOptions, seen: Sequence[range]) -> None:
+    def settle_indices(self, options: ReadOptions, seen: Sequence[int]) -> None:
         """libsvm counts from 1, unless a 0 shows otherwise. Rows to predict count as the run's."""
-        first, stop = min([1, *(r.start for r in seen)]), max((r.stop for r in seen), default=2)
+        first, stop = min([1, *seen]), max(seen, default=1) + 1
         if (fitted := options.fallback("first_index")) is not None and fitted <= first:
             first, stop = fitted, max(stop, fitted + options.fallback("width"))
         self.first_index, self._indices = first, range(first, stop)
