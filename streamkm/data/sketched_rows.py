@@ -46,7 +46,7 @@ class _DenseRows(TableView):
         self._blocks, self._normalization, self._sketch = blocks, normalization, sketch
         self.is_sparse = self.resident = False
         self.dtype = np.dtype(np.float64) if sketch else blocks.dtype
-        step = blocks.runtime.memory.block_rows(8 * self.row_bytes, 1)
+        step = blocks.runtime.memory.block_rows(2 * self.row_bytes, 1)
         self.decoded, self.segment_starts = True, range(0, blocks.count, step)
 
     def read(self, start: int, stop: int) -> Array:

@@ -19,6 +19,8 @@ from streamkm.kernels.sparse.distance import add_products, entries_of
 from streamkm.runtime.passes import Pass, Totals
 from streamkm.runtime.scratch import ScratchArray
 
+MOST_GROUPS, ROWS_A_GROUP, VALUES_A_GROUP = 16, 1 << 13, 1 << 18  # Less is not worth its calls.
+
 
 @np.errstate(invalid="ignore")  # Incomplete rows stay incomplete.
 def normalized(stored: SparseRows, normalization: Normalization) -> SparseRows:
@@ -82,7 +84,9 @@ class SparseAssigner(Assigner):
         self._engine = engine
 
     def start_over(self, k: int) -> None:
-        self._sums = SparseSums(k, self.rows.width, self.fixed_point, self.weights is not None)
+        count, width = sum(self.rows.runtime.comm.allgather(self.rows.count)), self.rows.width
+        groups = min(max(count // ROWS_A_GROUP, k * width // VALUES_A_GROUP) + 1, MOST_GROUPS)
+        self._sums = SparseSums(k, width, self.fixed_point, self.weights is not None, groups)
 
     def sums(self) -> SparseSums:
         return self._sums

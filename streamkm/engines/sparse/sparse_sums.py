@@ -14,7 +14,6 @@ from streamkm.kernels.sparse.distance import Entries, entries_of
 from streamkm.kernels.sparse.sums import add_up, split_into_limbs, take_sparse_means
 from streamkm.runtime.comm import Comm
 
-GROUPS = 16  # Of clusters. One is added up at a time, so that little memory is needed twice.
 LEAST_PENDING = 1 << 14  # Entries.
 
 
@@ -62,10 +61,13 @@ class SumGroup:
 
 
 class SparseSums(ClusterSums):
-    """The buffer has the counts, the weights and the loss, and `groups` the rest."""
+    """The buffer has the counts, the weights and the loss, and `groups` of clusters the rest.
+
+    Each group has its own lock and is added up alone, so that little memory is needed twice.
+    """
 
     def __init__(
-        self, k: int, width: int, fixed_point: FixedPoint, weighted: bool, groups: int = GROUPS
+        self, k: int, width: int, fixed_point: FixedPoint, weighted: bool, groups: int
     ) -> None:
         super().__init__(k, 0, fixed_point, weighted)
         self.width, self._edges = width, [*range(0, k, -(-k // groups)), k]

@@ -18,10 +18,11 @@ LEAST_VALUE = 0.2  # In a unit row, for its column to be the row's term.
 def sparse_centers(sample: Dataset, found: Array, k: int, may_replace: bool) -> Array:
     """The means by the labels that the search has `found`, unless terms give a lower loss."""
     sample.begin("comparing starts", passes=None)
-    labels = found
-    if may_replace and _loss(sample, terms := _by_terms(sample, k), k) < _loss(sample, found, k):
-        labels = terms
-    centers = _means(sample, labels, k)
+    centers = _means(sample, found, k)
+    if may_replace:
+        loss = sample.assign(centers, measure=True).loss
+        of_terms = _means(sample, _by_terms(sample, k), k)
+        centers = of_terms if sample.assign(of_terms, measure=True).loss < loss else centers
     sample.forget_assignment()
     return centers
 
@@ -30,10 +31,6 @@ def _means(sample: Dataset, labels: Array, k: int) -> Array:
     origins = np.zeros((k, sample.width))
     sample.forget_assignment()
     return update(sample, origins, sample.adopt(origins, labels)).centers
-
-
-def _loss(sample: Dataset, labels: Array, k: int) -> float:
-    return sample.assign(_means(sample, labels, k), measure=True).loss
 
 
 def _by_terms(sample: Dataset, k: int) -> Array:
