@@ -105,6 +105,7 @@ class Probing(NamedTuple):
 # From a block, and optionally a squared distance for each row that centers must be below, to
 # labels and squared distances (rows, m), nearest first. Empty places have −1 and NaN.
 TopK: TypeAlias = Callable[[Block, Array | None], tuple[Array, Array]]
+Labeller: TypeAlias = Callable[[Block], Array]  # The nearest center alone.
 
 
 def above_floor(prices: Array) -> Array:
@@ -133,7 +134,7 @@ class Engine(ABC):
 
     def labeller(
         self, centers: Array, probing: Probing | None, prices: Array | None = None
-    ) -> Callable[[Block], Array]:
+    ) -> Labeller:
         """Like `top_k`, for the nearest center alone, and without its distance."""
         nearest = self.top_k(centers, 1, probing, prices)
         return lambda block: nearest(block, None)[0][:, 0]

@@ -49,7 +49,7 @@ def test_no_integer_overflows(case):
 
 
 def test_a_center_past_two_to_the_32_values_is_found(tmp_path):
-    frame = make_quantizer(np.zeros((1, 1 << 16)), is_int8=False)
+    frame = make_quantizer(np.zeros(1 << 16), 1.0, is_int8=False)
     slot, words = (1 << 16) + 1, np.ones(frame.pitch + 16, np.int16)
     plain = np.memmap(tmp_path / "sparse", np.int16, "w+", shape=(slot + 1, frame.pitch))
     plain[slot] = 3

@@ -25,7 +25,7 @@ VALUES_AT_ONCE = 1 << 18
 NOTHING = np.empty(0)
 
 # Sets a block's labels, and returns whether it has also filled in the squared distances.
-Labeller: TypeAlias = Callable[[Block, Array, Array], bool]
+Relabel: TypeAlias = Callable[[Block, Array, Array], bool]
 
 
 class CpuAssigner(Assigner):
@@ -57,7 +57,7 @@ class CpuAssigner(Assigner):
 
         self.rows.map(assign_block, resumable=resumable)
 
-    def _copier(self, given: ScratchArray) -> Labeller:
+    def _copier(self, given: ScratchArray) -> Relabel:
         def copy(block: Block, labels: Array, _: Array) -> bool:
             labels[:] = given[block.rows]
             return False
@@ -65,12 +65,12 @@ class CpuAssigner(Assigner):
         return copy
 
     @abstractmethod
-    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
+    def _labeller(self, exact: Array, resumable: Pass) -> Relabel:
         """For this pass."""
 
 
 class ProbingAssigner(CpuAssigner):
-    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
+    def _labeller(self, exact: Array, resumable: Pass) -> Relabel:
         nearest = self._screening.top_k(exact, 1, self.probing)
 
         def label(block: Block, labels: Array, squared: Array) -> bool:
@@ -89,11 +89,11 @@ class BoundedAssigner(CpuAssigner):
         self._was_direct = False
         self._visits: list[int] = []  # In the last pass, unless its bounds were fresh.
 
-    def _copier(self, given: ScratchArray) -> Labeller:
+    def _copier(self, given: ScratchArray) -> Relabel:
         self._bounded = None
         return super()._copier(given)
 
-    def _labeller(self, exact: Array, resumable: Pass) -> Labeller:
+    def _labeller(self, exact: Array, resumable: Pass) -> Relabel:
         # A pass that resumes leaves out some rows, whose bounds then hold for nothing.
         drift = None if resumable.is_resumed else self._drift(exact)
         self._bounded = None if resumable.is_resumed else exact
@@ -108,7 +108,7 @@ class BoundedAssigner(CpuAssigner):
             else self._by_bounds(exact, None if was_direct else drift)
         )
 
-    def _by_leads(self, direct: DirectCenters) -> Labeller:
+    def _by_leads(self, direct: DirectCenters) -> Relabel:
         if len(self._leads) < self.rows.count:
             self._leads = self.rows.runtime.scratch.zeros(self.rows.count, np.float32)
 
@@ -118,7 +118,7 @@ class BoundedAssigner(CpuAssigner):
 
         return label
 
-    def _by_bounds(self, exact: Array, drift: Array | None) -> Labeller:
+    def _by_bounds(self, exact: Array, drift: Array | None) -> Relabel:
         members = distinct_centers(self.centers)
         # Bounds are dropped if they ruled nothing out, or if they belong to other centers.
         fresh = (

@@ -1,8 +1,5 @@
 """The CPU engine: bounds, then a screen in integers, then exact distances for what is left."""
 
-from collections.abc import Callable
-from functools import partial
-
 from streamkm.core.arrays import Array
 from streamkm.core.distance import padded
 from streamkm.core.exact_sums import FixedPoint
@@ -10,7 +7,7 @@ from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.assigners import BoundedAssigner, ProbingAssigner
 from streamkm.engines.cpu.packed_centers import as_exact
 from streamkm.engines.cpu.screening import Screening
-from streamkm.engines.interface import Assigner, Block, Engine, Probing, RowSource, TopK
+from streamkm.engines.interface import Assigner, Block, Engine, Labeller, Probing, RowSource, TopK
 from streamkm.runtime.scratch import ScratchArray
 
 
@@ -26,10 +23,10 @@ class CpuEngine(Engine):
 
     def labeller(
         self, centers: Array, probing: Probing | None, prices: Array | None = None
-    ) -> Callable[[Block], Array]:
-        if not probing and prices is None and (direct := self._screening.direct(as_exact(centers))):
-            return partial(self._screening.label_directly, direct)
-        return super().labeller(centers, probing, prices)
+    ) -> Labeller:
+        is_plain = not probing and prices is None
+        label = self._screening.labeller(as_exact(centers)) if is_plain else None
+        return label or super().labeller(centers, probing, prices)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         self._screening.workspace.add_cosines(block, padded(centers), scores)

@@ -7,10 +7,11 @@ from streamkm.kernels.cpu import direct
 from streamkm.kernels.cpu.direct import AT_ONCE, LANES, DirectCenters
 from streamkm.kernels.cpu.quantize import MAX_SQUARED_NORM, PADDING_NORM, Quantizer
 
-WIDEST_DIRECT = 512
+WIDEST_DIRECT = 4096
 # The most columns, and the most steps for each lane, for which it beats codes that are made for one
 # pass; and codes that are kept, with their bounds for groups of centers.
 LIMITS = {"once": (WIDEST_DIRECT, 400), "repeated": (128, 144)}
+MOST_STEPS_A_CENTER = 256  # Past this, making a row's code costs more too, and in proportion.
 NO_LEADS = np.empty(0, np.float32)
 
 
@@ -22,7 +23,7 @@ def direct_centers(
     `drift` is since the rows' leads were set.
     """
     k, unit, (widest, most_steps) = len(exact), quantizer.unit, LIMITS[use]
-    if width > widest or k * (width + 6) > most_steps * LANES:
+    if width > widest or k * min(width + 6, MOST_STEPS_A_CENTER) > most_steps * LANES:
         return None
     with np.errstate(over="ignore"):
         rounded = quantizer.origin.astype(np.float32).astype(np.float64)

@@ -8,7 +8,7 @@ from streamkm.core.arrays import Array, aligned, round_up
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.center_groups import first_copies, signature_factors
 from streamkm.engines.cpu.packed_centers import GroupedCenters
-from streamkm.engines.cpu.quantizer_choice import make_quantizer
+from streamkm.engines.cpu.quantizer_choice import make_quantizer, origin_and_unit
 from streamkm.engines.cpu.workspace import Workspace
 from streamkm.engines.interface import Block
 from streamkm.kernels.cpu.pair_sums import nearest_earlier, normalize
@@ -34,7 +34,8 @@ class EarlierRows:
         self._nearest = np.full(len(self._values), -1)
         self._squared = np.full(len(self._values), np.inf)
         # int8 would save a fifth of the time, but fails to tell near-copies apart.
-        self._quantizer = make_quantizer(values[:: -(-len(values) // TYPICAL_ROWS)], is_int8=False)
+        typical_rows = values[:: -(-len(values) // TYPICAL_ROWS)]
+        self._quantizer = make_quantizer(*origin_and_unit(typical_rows), is_int8=False)
         self._workspace = Workspace(Normalization(), self._quantizer)
 
     def search(self, stored: Array, numbers: Array) -> None:

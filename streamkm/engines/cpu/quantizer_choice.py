@@ -10,12 +10,12 @@ from streamkm.kernels.cpu import quantize as codes
 from streamkm.kernels.cpu.quantize import CENTER_LIMITS, ROW_LIMITS, WIDEST_INT8, Quantizer
 from streamkm.kernels.simd.dot_products import HAS_BYTE_PRODUCTS
 
-MOST_VALUES = 1 << 20  # Of the centers that the choice looks at, and their distances.
+MOST_VALUES = 1 << 19  # Of the centers that the choice looks at, and their distances.
 
 
 def origin_and_unit(typical_rows: Array) -> tuple[Array, float]:
     """The middle of some typical rows, outliers aside, and a power of two that makes them small."""
-    middle = np.sort(typical_rows, axis=0)[len(typical_rows) // 2]
+    middle = np.sort(typical_rows.T.copy())[:, len(typical_rows) // 2]
     spreads = np.abs(typical_rows - middle).max(axis=1)
     moved = np.sort(spreads[spreads > 0])
     typical = float(moved[len(moved) // 2]) if len(moved) else 1.0
@@ -23,8 +23,7 @@ def origin_and_unit(typical_rows: Array) -> tuple[Array, float]:
     return origin, math.ldexp(1.0, min(-math.frexp(typical)[1], 450))
 
 
-def make_quantizer(typical_rows: Array, is_int8: bool) -> Quantizer:
-    origin, unit = origin_and_unit(typical_rows)
+def make_quantizer(origin: Array, unit: float, is_int8: bool) -> Quantizer:
     pitch, margin = codes.pitch_for(len(origin), is_int8), codes.margin_for(len(origin), is_int8)
     return Quantizer(padded(origin), unit, is_int8, pitch, margin, codes.SLACK)
 

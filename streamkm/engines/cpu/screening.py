@@ -4,20 +4,25 @@ from functools import partial
 
 import numpy as np
 
-from streamkm.core.arrays import Array
+from streamkm.core.arrays import Array, round_up
 from streamkm.core.normalization import Normalization
-from streamkm.engines.cpu.caches import CodesCache
+from streamkm.engines.cpu.caches import LARGEST_GROUP, CodesCache, tile_length
+from streamkm.engines.cpu.center_groups import distinct_centers
 from streamkm.engines.cpu.direct_centers import NO_LEADS, direct_centers
-from streamkm.engines.cpu.packed_centers import GroupedCenters, as_exact
-from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer
+from streamkm.engines.cpu.packed_centers import GroupedCenters, PackedCenters, as_exact
+from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer, origin_and_unit
 from streamkm.engines.cpu.workspace import Workspace
-from streamkm.engines.interface import Block, Probing, RowSource, TopK, above_floor
+from streamkm.engines.interface import Block, Labeller, Probing, RowSource, TopK, above_floor
 from streamkm.kernels.cpu.direct import DirectCenters
+from streamkm.kernels.cpu.quantize import PANEL
+
+MOST_GROUPS = 4  # For a single pass. Each costs a bound for every row of a block.
 
 
 class Screening:
     def __init__(self, rows: RowSource, normalization: Normalization, typical_rows: Array) -> None:
         self.rows, self._normalization, self._typical_rows = rows, normalization, typical_rows
+        self._origin_and_unit = origin_and_unit(typical_rows)
         self._use_codes(is_int8=False)
 
     def choose_codes(self, centers: Array, screened: float) -> None:
@@ -31,12 +36,12 @@ class Screening:
         self, centers: Array, m: int, probing: Probing | None, prices: Array | None = None
     ) -> TopK:
         exact = as_exact(centers)
-        if m == 1 and not probing and prices is None and (direct := self.direct(exact)):
-            return partial(self._nearest, direct)
+        if m == 1 and not probing and prices is None and (label := self.labeller(exact)):
+            return partial(self._nearest, label, exact)
         if probing:
             self.choose_codes(centers, probing.probes / len(probing.group_centers))
         else:
-            if not self.rows.revisited and m == 1:
+            if not self.rows.revisited and m == 1 and prices is not None:
                 self.choose_codes(centers, screened=1.0)
             self.codes.allocate()
         workspace, quantizer = self.workspace, self.codes.quantizer
@@ -56,27 +61,46 @@ class Screening:
 
         return ranked
 
-    def direct(self, exact: Array) -> DirectCenters | None:
-        """For centers that the rows meet once, if that is the quickest way."""
-        return direct_centers(self.codes.quantizer, exact, self.rows.width, "once")
+    def labeller(self, exact: Array) -> Labeller | None:
+        """For centers that the rows meet once, unless ranking them with `top_k` is quicker."""
+        if direct := direct_centers(self.codes.quantizer, exact, self.rows.width, "once"):
+            return partial(self._label_directly, direct)
+        if self.rows.revisited:
+            return None
+        self.choose_codes(exact, screened=1.0)
+        # 8 bits leave most rows with several candidates, which a ranking has at hand.
+        if self.codes.quantizer.is_int8 or len(exact) > MOST_GROUPS * LARGEST_GROUP:
+            return None
+        members = distinct_centers(exact)
+        size = min(round_up(len(members), PANEL), LARGEST_GROUP)
+        (packed := PackedCenters(self.codes.quantizer, len(exact), members, size)).place(exact)
+        return partial(self._label_by_codes, packed)
 
-    def label_directly(self, direct: DirectCenters, block: Block) -> Array:
+    def _label_directly(self, direct: DirectCenters, block: Block) -> Array:
         labels = np.empty(len(block.stored), np.int32)
         self.workspace.label_directly(direct, block, labels, NO_LEADS)
         return labels
 
+    def _label_by_codes(self, packed: PackedCenters, block: Block) -> Array:
+        labels, tile = np.full(len(block.stored), -1, np.int32), tile_length(packed.quantizer)
+        bounds = np.empty((-(-len(labels) // tile), 1 + len(packed.groups.drift), tile), np.float32)
+        self.workspace.label(block, packed, labels, bounds, fresh=True)
+        return labels
+
     def _nearest(
-        self, direct: DirectCenters, block: Block, limits: Array | None
+        self, label: Labeller, exact: Array, block: Block, limits: Array | None
     ) -> tuple[Array, Array]:
-        labels, squared = self.label_directly(direct, block), np.empty(len(block.stored))
-        self.workspace.measure(block, direct.exact, labels, squared)
+        labels, squared = label(block), np.empty(len(block.stored))
+        self.workspace.measure(block, exact, labels, squared)
         if limits is not None:
             beyond = squared >= limits
             labels[beyond], squared[beyond] = -1, np.nan
         return labels[:, None], squared[:, None]
 
     def _use_codes(self, is_int8: bool) -> None:
-        self.codes: CodesCache = CodesCache(self.rows, make_quantizer(self._typical_rows, is_int8))
+        self.codes: CodesCache = CodesCache(
+            self.rows, make_quantizer(*self._origin_and_unit, is_int8)
+        )
         self.workspace = Workspace(self._normalization, self.codes.quantizer, self.codes)
 
 

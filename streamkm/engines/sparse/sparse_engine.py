@@ -11,7 +11,7 @@ from streamkm.core.distance import lengths
 from streamkm.core.exact_sums import FixedPoint, new_accumulator
 from streamkm.core.normalization import Normalization
 from streamkm.core.sparse_rows import SparseRows, are_complete
-from streamkm.engines.interface import Assigner, Block, Engine, Probing, TopK
+from streamkm.engines.interface import Assigner, Block, Engine, Labeller, Probing, TopK
 from streamkm.engines.sparse.indexed_centers import IndexedCenters
 from streamkm.engines.sparse.sparse_sums import SparseSums, SumGroup
 from streamkm.kernels.cpu.accumulate import add_all_exactly
@@ -49,7 +49,7 @@ class SparseEngine(Engine):
 
     def labeller(
         self, centers: Array, probing: Probing | None, prices: Array | None = None
-    ) -> Callable[[Block], Array]:
+    ) -> Labeller:
         indexed = IndexedCenters(centers, self.rows.runtime.pool, prices)
         return lambda block: indexed.nearest(self.rows_of(block), 1, False)[0][:, 0]
 
