@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,6 +16,7 @@ from streamkm.runtime.launcher import world_size
 from streamkm.runtime.progress import Progress
 
 LOG_SECONDS = 5
+UNCOUNTED = "{desc}: {elapsed}{postfix}"
 LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun")
 
 
@@ -32,6 +34,7 @@ class ProgressBar(QuietProgress):
         self._in_terminal, self._ranks = _has_terminal(), world_size()
         self._lock = threading.Lock()
         self._bar: tqdm | None = None
+        self._compiling_since = 0.0
 
     def begin(self, stage: str, total: int | None = None, unit: str = "rows") -> None:
         columns, lines = shutil.get_terminal_size() if self._in_terminal else (200, 24)
@@ -47,7 +50,7 @@ class ProgressBar(QuietProgress):
             ncols=min(columns - 3, 110),  # With room for the ^C that a terminal adds.
             nrows=lines,
             delay=0 if self._in_terminal else float("inf"),  # A log gets lines instead.
-            bar_format=self._format(total),
+            bar_format=UNCOUNTED,
         )
 
     def advance(self, amount: int) -> None:
@@ -55,12 +58,24 @@ class ProgressBar(QuietProgress):
             if self._bar is not None:
                 count = self._bar.n + amount * self._ranks
                 self._bar.total = self._bar.total and max(self._bar.total, count)
+                self._choose_format(self._bar, count)
                 self._bar.update(count - self._bar.n)
 
     def skip(self, amount: int) -> None:
         with self._lock:
             if self._bar is not None and self._bar.total:
                 self._bar.total = max(self._bar.total - amount * self._ranks, self._bar.n, 1)
+
+    def compiling(self, is_busy: bool) -> None:
+        """That time says nothing of the rate, or of what is left."""
+        with self._lock:
+            since, now = self._compiling_since, time.monotonic()
+            self._compiling_since = (since or now) * is_busy
+            if self._bar is not None:
+                self._choose_format(self._bar, self._bar.n)
+                if since and not is_busy:
+                    self._bar.start_t += now - since
+                    self._bar.last_print_t += now - since
 
     def keep_time(self, done: threading.Event) -> None:
         """Show that the job is alive, also in a stage that has nothing to count."""
@@ -95,11 +110,12 @@ class ProgressBar(QuietProgress):
                 self._bar.close()
             self._bar = None
 
-    def _format(self, total: int | None) -> str:
-        if not total:
-            return "{desc}: {elapsed}"
-        bar = "|{bar}|" if self._in_terminal else ","
-        return "{desc}: {percentage:.0f}%" + bar + " {rate_noinv_fmt}{postfix}, {remaining} left"
+    def _choose_format(self, bar: tqdm, count: int) -> None:
+        share = "{percentage:.0f}%" + ("|{bar}|" if self._in_terminal else ",")
+        counted = "{desc}: " + share + " {rate_noinv_fmt}{postfix}, {remaining} left"
+        bar.bar_format = counted if bar.total and count else UNCOUNTED
+        if self._compiling_since:
+            bar.bar_format = "{desc}: compiling"
 
 
 @contextmanager

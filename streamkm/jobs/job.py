@@ -188,7 +188,7 @@ def start_job(
     disposable: bool = False,
 ) -> Iterator[Job]:
     """A `disposable` output is resumed if it fits the job, and replaced if it does not."""
-    with start_runtime(resources, comm, progress) as runtime, announcing(runtime.progress.say):
+    with start_runtime(resources, comm, progress) as runtime, announcing(runtime.progress):
         target: StagingFolder | InMemoryTarget
         check_same(runtime.comm, "outputs", lambda: output and Path(output).name)
         if output is None:

@@ -14,6 +14,8 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+from streamkm.runtime.progress import Progress
+
 FEATURES: str = (
     binding.get_host_cpu_features().flatten()
     if config.CPU_FEATURES is None
@@ -90,19 +92,21 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def announcing(say: Callable[[str], None]) -> Iterator[None]:
-    """Explain the pause, once, if a kernel has to be compiled within this block."""
+def announcing(progress: Progress) -> Iterator[None]:
+    """Explain each pause for compiling within this block. numba lets one thread in at a time."""
 
     class Announcer(event.Listener):
-        told = False
+        depth, is_told = 0, False
 
         def on_start(self, _: event.Event) -> None:
-            if not self.told:
-                self.told = True
-                say("Compiling for this processor. Each step needs this only once.")
+            if not self.is_told:
+                progress.say("Compiling for this processor. Each step needs this only once.")
+            self.depth, self.is_told = self.depth + 1, True
+            progress.compiling(True)
 
         def on_end(self, _: event.Event) -> None:
-            pass
+            self.depth -= 1
+            progress.compiling(self.depth > 0)
 
     with event.install_listener("numba:compile", Announcer()):
         yield

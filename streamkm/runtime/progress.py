@@ -20,6 +20,9 @@ class Progress:
     def iterated(self, iteration: int, loss: float, remaining: int) -> None:
         """An assignment is complete, with about `remaining` more to come."""
 
+    def compiling(self, is_busy: bool) -> None:
+        """The stage waits for the compiler, or goes on. Any thread may call this."""
+
     def say(self, message: str) -> None:
         """Something that is good to know."""
 

@@ -5,19 +5,23 @@ import pty
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from numba import njit
+from numba.core import event
 from processes import BIN, command, launch, script
 from runs import blobs
 
 import streamkm
+from streamkm.cli.progress_bar import ProgressBar
+from streamkm.kernels.compiler import announcing
 
 
 @pytest.fixture(autouse=True)
-def rows(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def rows():
     np.savetxt("rows.txt", rows := blobs(500, 6, groups=4))
     return rows
 
@@ -68,7 +72,38 @@ def test_a_terminal_gets_a_bar(ranks):
     os.close(terminal)
     shown = os.read(screen, 1 << 16).decode()
     os.close(screen)
-    assert "\riterating: 0%|" in shown
+    assert "\riterating: 00:00" in shown
+
+
+def test_compiling_is_shown_and_does_not_count_as_slow_work(monkeypatch, capsys):
+    clock = mock.Mock(return_value=1000.0)
+    monkeypatch.setattr("tqdm.std.time", clock)
+    monkeypatch.setattr("streamkm.cli.progress_bar.time", mock.Mock(monotonic=clock))
+    display = ProgressBar()
+
+    def show():
+        display.keep_time(mock.Mock(wait=mock.Mock(side_effect=[False, True])))
+
+    @njit
+    def kernel():
+        return 0
+
+    class Slow(event.Listener):
+        def on_start(self, _):
+            clock.return_value += 60
+            show()
+
+        def on_end(self, _):
+            pass
+
+    display.begin("reading", 100)
+    with announcing(display), event.install_listener("numba:compile", Slow()):
+        kernel()
+    clock.return_value += 1
+    display.advance(10)
+    show()
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[1:] == ["reading: compiling", "reading: 10%, 10.0 rows/s, 00:09 left"]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from streamkm.output.checkpoints import Checkpoint, Checkpoints
 from streamkm.output.target import OutputArrays
 from streamkm.storage.table import Table
 
-USUAL_ITERATIONS = 20
+USUAL_ITERATIONS, AFTER_THE_SEARCH = 20, 1
 
 
 class CheckpointedFit:
@@ -101,10 +101,10 @@ class CheckpointedFit:
 def _iterations_left(state: LloydState, criteria: StopCriteria) -> int:
     """A guess: the decrease of the loss tends to shrink with the square of the iteration."""
     most = criteria.max_iter - state.iteration
-    if not (enough := criteria.tol * state.history[-1]):
+    if not (enough := max(criteria.tol, criteria.negligible) * state.history[-1]):
         return most
     if state.loss_decrease is None:
-        return min(most, USUAL_ITERATIONS)
+        return min(most, AFTER_THE_SEARCH if criteria.negligible else USUAL_ITERATIONS)
     return math.ceil(
         min(max(state.iteration * (math.sqrt(abs(state.loss_decrease) / enough) - 1), 0), most)
     )
