@@ -94,6 +94,15 @@ def test_float32_rows_meet_centers_that_float32_cannot_hold(size):
     assert mislabels(rows, rows[:6].astype(float) * (1 + 2.0**-30), "cpu") == 0
 
 
+@pytest.mark.parametrize("d", [600, 4096])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_wide_rows_near_ties_are_labelled_directly(d, dtype):
+    rows = hard_rows.near_ties(np.random.default_rng(d), 500, d).astype(dtype)
+    wanted = streamkm.cluster(rows, 12, init=rows[:12], max_iter=0, device="reference")
+    with mock.patch.object(Workspace, "label", side_effect=AssertionError("Used codes.")):
+        assert differences(streamkm.predict(wanted, rows), wanted) == []
+
+
 def test_a_torn_cache_of_compiled_code_is_replaced(tmp_path):
     source = "import streamkm; print(streamkm.convert([[1]], 'store.h5', force=True).shape)"
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": tmp_path}
