@@ -1,9 +1,11 @@
-"""Data to cluster, the devices to do it on, and the test for equal bytes."""
+"""Data to cluster, the devices to do it on, a way to interrupt it, and the test for equal bytes."""
 
 import importlib.util
 
 import numpy as np
 import pytest
+
+import streamkm
 
 
 def _has_gpu():
@@ -46,3 +48,21 @@ def differences(run, other):
 
 def squared_table(rows, centers):
     return np.square(np.asarray(rows, float)[:, None] - centers).sum(axis=2)
+
+
+class Limited(streamkm.Progress):
+    """Interrupts as Ctrl-C does, once `stages`, or else all, have done so many units of work."""
+
+    def __init__(self, limit, stages=None, in_search=False):
+        self.limit, self.stages, self.in_search = limit, stages, in_search
+        self.done, self.stage, self.counts = 0, None, False
+
+    def begin(self, stage, total=None, unit="rows"):
+        by_default = self.in_search or not stage.startswith("searching")
+        self.stage, self.counts = stage, stage in self.stages if self.stages else by_default
+
+    def advance(self, amount):
+        if self.counts:
+            self.done += amount
+            if self.done > self.limit:
+                raise KeyboardInterrupt

@@ -57,8 +57,7 @@ def test_teams_on_a_split_communicator_work_apart(tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_shards_keep_their_ids_and_order_to_the_end(tmp_path, monkeypatch, ranks):
-    monkeypatch.chdir(tmp_path)
+def test_shards_keep_their_ids_and_order_to_the_end(tmp_path, ranks):
     random = np.random.default_rng(1)
     group = random.integers(4, size=1100)
     vectors = (30 * np.eye(8)[group] + random.normal(size=(1100, 8))).astype("float32")
@@ -95,8 +94,7 @@ def test_shards_keep_their_ids_and_order_to_the_end(tmp_path, monkeypatch, ranks
     assert left == {"shards", "run.zarr", "again.h5", "labels.parquet", "report.html"}
 
 
-def test_the_curation_guide_runs_as_written(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_curation_guide_runs_as_written(tmp_path):
     random, count = np.random.default_rng(0), 24_000
     topics = random.normal(size=(100, 48))[(100 * random.random(count) ** 1.5).astype(int)]
     vectors = (topics + random.normal(0, 0.7, topics.shape)).astype("float32")

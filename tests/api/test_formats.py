@@ -43,8 +43,7 @@ def write_every_format(rows, folder):
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_every_format_gives_the_same_run(tmp_path, monkeypatch, ranks):
-    monkeypatch.chdir(tmp_path)
+def test_every_format_gives_the_same_run(tmp_path, ranks):
     Path("in").mkdir()
     write_every_format(rows := blobs(5000, 6, dtype="float32"), Path("in"))
     script(CLUSTER_ALL, ranks=ranks)

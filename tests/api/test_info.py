@@ -20,8 +20,7 @@ def has(description, **expected):
     assert json.loads(json.dumps(description)) == description
 
 
-def test_input_store_and_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_input_store_and_run(tmp_path):
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(TEXT.encode()))
     shared = {"rows": 4, "columns": 2, "column_names": ["x", "y"]}
     has(streamkm.info("rows.csv.gz"), kind="input", has_ids=True, separator="semicolon", **shared)

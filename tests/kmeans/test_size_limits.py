@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hard_rows import KINDS
 from processes import command
-from runs import DEVICES, blobs, differences, squared_table
+from runs import DEVICES, Limited, blobs, differences, squared_table
 from scipy.optimize import linear_sum_assignment
 
 import streamkm
@@ -152,22 +152,17 @@ def test_one_answer_on_any_ranks_and_memory(tmp_path):
     assert np.array_equal(found.predict(rows), wanted.predict(rows))
 
 
-class Stopping(streamkm.Progress):
-    done = 0
-
-    def advance(self, amount):
-        self.done += amount
-        if self.done > 10_000:
-            raise KeyboardInterrupt
-
-
 @pytest.mark.parametrize("init", ["auto", "random"])
 def test_one_answer_across_interruptions(tmp_path, init):
     rows, path = uneven(4000, 5), tmp_path / "run.zarr"
     options = {"init": init, "max_size": 300, "tol": 0, "effort": "low"}
     for attempts in range(200):  # noqa: B007
         with suppress(KeyboardInterrupt):
-            own = {"progress": Stopping(), "checkpoint_every": 0, "max_iter": 4}
+            own = {
+                "progress": Limited(10_000, in_search=True),
+                "checkpoint_every": 0,
+                "max_iter": 4,
+            }
             streamkm.cluster(rows, 15, path, **own, **options)
             break
     assert 2 < attempts < 199

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from hard_rows import KINDS
 from processes import command, script
-from runs import differences, squared_table
+from runs import Limited, differences, squared_table
 from sparse_data import documents
 
 import streamkm
@@ -123,22 +123,12 @@ def test_each_rank_may_pass_its_own_rows(tmp_path):
     assert differences(streamkm.cluster(tmp_path / "rows.h5", 6), wanted) == []
 
 
-class Stopping(streamkm.Progress):
-    done, counts = 0, True
-
-    def begin(self, stage, total=None, unit="rows"):
-        self.counts = stage in ("iterating", "taking statistics", "counting entries", "converting")
-
-    def advance(self, amount):
-        self.done += amount * self.counts
-        if self.done > 22_000:
-            raise KeyboardInterrupt
-
-
 def in_attempts(job):
+    stages = ("iterating", "taking statistics", "counting entries", "converting")
+    own = {"checkpoint_every": 0, "memory": "250M", "threads": 1}
     for attempts in range(40):
         with suppress(KeyboardInterrupt):
-            return attempts, job(progress=Stopping(), checkpoint_every=0, memory="250M", threads=1)
+            return attempts, job(progress=Limited(22_000, stages), **own)
     raise AssertionError("no headway")
 
 

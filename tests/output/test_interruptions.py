@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import command, kill_tree, script, start, wait_for
-from runs import blobs, differences
+from runs import Limited, blobs, differences
 
 import streamkm
 from streamkm.output.checkpoints import Checkpoints
@@ -30,8 +30,7 @@ def whole():
 
 
 @pytest.fixture
-def words(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def words():
     np.save("rows.npy", ROWS)
     return ("cluster", "rows.npy", *FLAGS, "-o", "run.h5")
 
@@ -177,18 +176,6 @@ def test_a_failed_write_names_the_file_and_spares_the_checkpoint(tmp_path, words
     assert differences(resumed, whole) == []
 
 
-class StopAfter(streamkm.Progress):
-    """Interrupts as Ctrl-C does, and counts the rows that were worked on."""
-
-    def __init__(self, rows):
-        self.limit, self.done = rows, 0
-
-    def advance(self, amount):
-        self.done += amount
-        if self.done > self.limit:
-            raise KeyboardInterrupt
-
-
 @pytest.mark.parametrize("suffix", [".zarr", ".h5"])
 @pytest.mark.parametrize("job", ["convert", "predict"])
 def test_finished_rows_are_not_done_again(tmp_path, job, suffix):
@@ -203,8 +190,8 @@ def test_finished_rows_are_not_done_again(tmp_path, job, suffix):
         return streamkm.cluster(store, 3, normalize="standard", init="random", max_iter=1)
 
     with pytest.raises(KeyboardInterrupt):
-        work("resumed", StopAfter(1_200_000))
-    resumed = work("resumed", counter := StopAfter(np.inf))
+        work("resumed", Limited(1_200_000))
+    resumed = work("resumed", counter := Limited(np.inf))
     assert counter.done < 1_000_000
     assert differences(resumed, work("whole", None)) == []
 

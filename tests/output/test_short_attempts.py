@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import script
-from runs import DEVICES, blobs, differences
+from runs import DEVICES, Limited, blobs, differences
 
 import streamkm
 from streamkm.output.checkpoints import Checkpoints
@@ -36,22 +36,6 @@ CASES = {
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr("streamkm.storage.container.array_spec.USUAL_CHUNK", 1 << 15)
-
-
-class Limited(streamkm.Progress):
-    """Interrupts once the stages that go over all rows have done so many units of work."""
-
-    def __init__(self, limit, stages=None):
-        self.limit, self.stages, self.done, self.stage = limit, stages, 0, None
-
-    def begin(self, stage, total=None, unit="rows"):
-        self.stage = stage
-
-    def advance(self, amount):
-        if self.stage in self.stages if self.stages else not self.stage.startswith("searching"):
-            self.done += amount
-            if self.done > self.limit:
-                raise KeyboardInterrupt
 
 
 def in_short_attempts(job, limit, stages=None, most=100):
