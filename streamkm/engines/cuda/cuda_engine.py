@@ -22,7 +22,16 @@ from streamkm.engines.cuda.transfers import (
     make_plan,
     working_bytes_per_row,
 )
-from streamkm.engines.interface import Assigner, Block, ClusterSums, Probing, RowSource, TopK
+from streamkm.engines.interface import (
+    Assigner,
+    Block,
+    ClusterSums,
+    Engine,
+    Labeller,
+    Probing,
+    RowSource,
+    TopK,
+)
 from streamkm.runtime.passes import Pass
 from streamkm.runtime.scratch import ScratchArray
 
@@ -66,6 +75,12 @@ class CudaEngine(CpuEngine):
             return np.where(within, labels, -1)[:, None], np.where(within, squared, np.nan)[:, None]
 
         return nearest
+
+    def labeller(
+        self, centers: Array, probing: Probing | None, prices: Array | None = None
+    ) -> Labeller:
+        """Through `top_k`, since the CPU engine's own way would leave the GPU idle."""
+        return Engine.labeller(self, centers, probing, prices)
 
     def spare_room(self, k: int, sums_bytes: int, blocks: int) -> int:
         """What is free beyond the centers, their sums, and so many blocks."""
