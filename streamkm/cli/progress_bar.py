@@ -70,7 +70,7 @@ class ProgressBar(QuietProgress):
         """That time says nothing of the rate, or of what is left."""
         with self._lock:
             since, now = self._compiling_since, time.monotonic()
-            self._compiling_since = (since or now) * is_busy
+            self._compiling_since = (since or now) if is_busy else 0.0
             if self._bar is not None:
                 self._choose_format(self._bar, self._bar.n)
                 if since and not is_busy:

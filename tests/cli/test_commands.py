@@ -75,14 +75,24 @@ def test_a_terminal_gets_a_bar(ranks):
     assert "\riterating: 00:00" in shown
 
 
+def show(display):
+    display.keep_time(mock.Mock(wait=mock.Mock(side_effect=[False, True])))
+
+
+def test_a_terminal_s_line_becomes_a_bar_once_rows_are_counted(monkeypatch, capsys):
+    monkeypatch.setattr("streamkm.cli.progress_bar._has_terminal", lambda: True)
+    display = ProgressBar()
+    display.begin("iterating", 100)
+    display.advance(10)
+    show(display)
+    assert "\riterating: 10%|" in capsys.readouterr().err
+
+
 def test_compiling_is_shown_and_does_not_count_as_slow_work(monkeypatch, capsys):
     clock = mock.Mock(return_value=1000.0)
     monkeypatch.setattr("tqdm.std.time", clock)
     monkeypatch.setattr("streamkm.cli.progress_bar.time", mock.Mock(monotonic=clock))
     display = ProgressBar()
-
-    def show():
-        display.keep_time(mock.Mock(wait=mock.Mock(side_effect=[False, True])))
 
     @njit
     def kernel():
@@ -91,7 +101,7 @@ def test_compiling_is_shown_and_does_not_count_as_slow_work(monkeypatch, capsys)
     class Slow(event.Listener):
         def on_start(self, _):
             clock.return_value += 60
-            show()
+            show(display)
 
         def on_end(self, _):
             pass
@@ -101,7 +111,7 @@ def test_compiling_is_shown_and_does_not_count_as_slow_work(monkeypatch, capsys)
         kernel()
     clock.return_value += 1
     display.advance(10)
-    show()
+    show(display)
     lines = capsys.readouterr().err.splitlines()
     assert lines[1:] == ["reading: compiling", "reading: 10%, 10.0 rows/s, 00:09 left"]
 
