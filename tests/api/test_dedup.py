@@ -1,3 +1,4 @@
+import re
 import signal
 
 import numpy as np
@@ -92,7 +93,7 @@ def counted(self, places, found):
         signal.raise_signal(signal.SIGKILL)
 ClusterSearch._store = counted
 status = main.main()
-print("compared", sum(stored))
+sys.stdout.write(f"compared {sum(stored)}.")  # One write, or the ranks' words could be mixed.
 sys.exit(status)
 """
 
@@ -103,8 +104,9 @@ def test_a_killed_job_resumes(saved, tmp_path, ranks):
     done = script(STOPPED_MIDWAY, *words, "--memory", "1M", 5000, ok=False)
     assert done.returncode == -signal.SIGKILL
     done = script(STOPPED_MIDWAY, *words, "--memory", "2M", 10**9, ranks=ranks)
-    compared = [line for line in done.stdout.splitlines() if line.startswith("compared")]
-    assert 0 < sum(int(line.split()[1]) for line in compared) < 6500
+    compared = re.findall(r"compared (\d+)\.", done.stdout)
+    assert len(compared) == ranks
+    assert 0 < sum(map(int, compared)) < 6500
     assert_same(tmp_path / "out.zarr", saved[1])
 
 

@@ -1,9 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from processes import command
 from runs import HAS_GPU, blobs, differences, needs_gpu
 
 import streamkm
+from streamkm.engines.cpu.cpu_engine import CpuEngine
 
 OPTIONS = {"init": "random", "max_iter": 6, "tol": 0}
 
@@ -53,3 +56,13 @@ def test_ranks_share_the_gpus(tmp_path):
     words = ("cluster", "rows.npy", "-k", 30, "-o", "run.h5", "--device", "cuda")
     command(*words, cwd=tmp_path, ranks=2)
     assert differences(streamkm.load(tmp_path / "run.h5"), streamkm.cluster(rows, 30)) == []
+
+
+@needs_gpu
+@pytest.mark.parametrize("k", [3, 300])
+def test_predict_stays_on_the_gpu(k):
+    rows = blobs(20_000, 24, spread=0.5)
+    run = streamkm.cluster(rows, k, **OPTIONS)
+    with mock.patch.object(CpuEngine, "labeller", side_effect=AssertionError("On the CPU.")):
+        found = streamkm.predict(run, rows, device="cuda", distances=False)
+    assert np.array_equal(found.labels, run.labels)
