@@ -62,7 +62,6 @@ def test_ranks_share_the_gpus(tmp_path):
 @pytest.mark.parametrize("k", [3, 300])
 def test_predict_stays_on_the_gpu(k):
     rows = blobs(20_000, 24, spread=0.5)
-    run = streamkm.cluster(rows, k, **OPTIONS)
+    model = streamkm.KMeans(k, device="cuda").fit(rows)
     with mock.patch.object(CpuEngine, "labeller", side_effect=AssertionError("On the CPU.")):
-        found = streamkm.predict(run, rows, device="cuda", distances=False)
-    assert np.array_equal(found.labels, run.labels)
+        assert np.array_equal(model.predict(rows), model.labels_)
