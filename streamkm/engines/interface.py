@@ -108,6 +108,10 @@ TopK: TypeAlias = Callable[[Block, Array | None], tuple[Array, Array]]
 Labeller: TypeAlias = Callable[[Block], Array]  # The nearest center alone.
 
 
+def first_labels(ranked: TopK) -> Labeller:
+    return lambda block: ranked(block, None)[0][:, 0]
+
+
 def above_floor(prices: Array) -> Array:
     """Bounds rule nothing out below zero, but a far outlier's price must not swamp the rest."""
     return prices - np.sort(prices)[-(-len(prices) // 20) % len(prices)]
@@ -136,8 +140,7 @@ class Engine(ABC):
         self, centers: Array, probing: Probing | None, prices: Array | None = None
     ) -> Labeller:
         """Like `top_k`, for the nearest center alone, and without its distance."""
-        nearest = self.top_k(centers, 1, probing, prices)
-        return lambda block: nearest(block, None)[0][:, 0]
+        return first_labels(self.top_k(centers, 1, probing, prices))
 
     @abstractmethod
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:

@@ -20,6 +20,12 @@ def tile_length(quantizer: Quantizer) -> int:
     return round_up(min(max(TILE_BYTES // (2 * quantizer.pitch), least), 1024), 8)
 
 
+def bounds_shape(rows: int, tile: int, groups: int) -> tuple[int, int, int]:
+    """Even tiles, each with its rows' upper bounds and then their lower bounds for each group."""
+    tiles = -(-rows // tile)
+    return tiles, 1 + groups, round_up(-(-rows // tiles), 8)
+
+
 class BoundsCache:
     """Small groups of centers are skipped more often, but each costs a bound for every row."""
 
@@ -34,11 +40,8 @@ class BoundsCache:
         self._all = ScratchArray(np.empty(0))  # The old bounds' memory is free for the new.
         groups = rows.runtime.memory.bounds_per_row(rows.count, rows.width, k)
         self.group_size = min(round_up(-(-k // groups), PANEL), LARGEST_GROUP)
-        self._shapes = []
-        for block_rows in rows.slices:
-            tiles = -((block_rows.start - block_rows.stop) // tile)
-            length = round_up(-((block_rows.start - block_rows.stop) // tiles), 8)
-            self._shapes.append((tiles, 1 + -(-k // self.group_size), length))
+        groups = -(-k // self.group_size)
+        self._shapes = [bounds_shape(part.stop - part.start, tile, groups) for part in rows.slices]
         self._starts = [0, *accumulate(a * b * c for a, b, c in self._shapes)]
         self._all = rows.runtime.scratch.zeros(self._starts[-1], np.float32)
 

@@ -5,7 +5,6 @@ from streamkm.core.distance import padded
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.assigners import BoundedAssigner, ProbingAssigner
-from streamkm.engines.cpu.packed_centers import as_exact
 from streamkm.engines.cpu.screening import Screening
 from streamkm.engines.interface import Assigner, Block, Engine, Labeller, Probing, RowSource, TopK
 from streamkm.runtime.scratch import ScratchArray
@@ -24,9 +23,9 @@ class CpuEngine(Engine):
     def labeller(
         self, centers: Array, probing: Probing | None, prices: Array | None = None
     ) -> Labeller:
-        is_plain = not probing and prices is None
-        label = self._screening.labeller(as_exact(centers)) if is_plain else None
-        return label or super().labeller(centers, probing, prices)
+        if probing or prices is not None:
+            return super().labeller(centers, probing, prices)
+        return self._screening.labeller(centers)
 
     def add_cosines(self, block: Block, centers: Array, scores: Array) -> None:
         self._screening.workspace.add_cosines(block, padded(centers), scores)

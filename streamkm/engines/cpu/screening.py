@@ -6,13 +6,21 @@ import numpy as np
 
 from streamkm.core.arrays import Array, round_up
 from streamkm.core.normalization import Normalization
-from streamkm.engines.cpu.caches import LARGEST_GROUP, CodesCache, tile_length
+from streamkm.engines.cpu.caches import LARGEST_GROUP, CodesCache, bounds_shape, tile_length
 from streamkm.engines.cpu.center_groups import distinct_centers
 from streamkm.engines.cpu.direct_centers import NO_LEADS, direct_centers
 from streamkm.engines.cpu.packed_centers import GroupedCenters, PackedCenters, as_exact
 from streamkm.engines.cpu.quantizer_choice import int8_pays, make_quantizer, origin_and_unit
 from streamkm.engines.cpu.workspace import Workspace
-from streamkm.engines.interface import Block, Labeller, Probing, RowSource, TopK, above_floor
+from streamkm.engines.interface import (
+    Block,
+    Labeller,
+    Probing,
+    RowSource,
+    TopK,
+    above_floor,
+    first_labels,
+)
 from streamkm.kernels.cpu.direct import DirectCenters
 from streamkm.kernels.cpu.quantize import PANEL
 
@@ -22,7 +30,7 @@ MOST_GROUPS = 4  # For a single pass. Each costs a bound for every row of a bloc
 class Screening:
     def __init__(self, rows: RowSource, normalization: Normalization, typical_rows: Array) -> None:
         self.rows, self._normalization, self._typical_rows = rows, normalization, typical_rows
-        self._origin_and_unit = origin_and_unit(typical_rows)
+        self.origin_and_unit = origin_and_unit(typical_rows)
         self._use_codes(is_int8=False)
 
     def choose_codes(self, centers: Array, screened: float) -> None:
@@ -36,13 +44,22 @@ class Screening:
         self, centers: Array, m: int, probing: Probing | None, prices: Array | None = None
     ) -> TopK:
         exact = as_exact(centers)
-        if m == 1 and not probing and prices is None and (label := self.labeller(exact)):
+        if m == 1 and not probing and prices is None and (label := self._labeller(exact)):
             return partial(self._nearest, label, exact)
+        return self._ranking(exact, m, probing, prices)
+
+    def labeller(self, centers: Array) -> Labeller:
+        exact = as_exact(centers)
+        return self._labeller(exact) or first_labels(self._ranking(exact, 1))
+
+    def _ranking(
+        self, exact: Array, m: int, probing: Probing | None = None, prices: Array | None = None
+    ) -> TopK:
         if probing:
-            self.choose_codes(centers, probing.probes / len(probing.group_centers))
+            self.choose_codes(exact, probing.probes / len(probing.group_centers))
         else:
             if not self.rows.revisited and m == 1 and prices is not None:
-                self.choose_codes(centers, screened=1.0)
+                self.choose_codes(exact, screened=1.0)
             self.codes.allocate()
         workspace, quantizer = self.workspace, self.codes.quantizer
         packed = GroupedCenters(quantizer, exact, probing and probing.parents)
@@ -61,8 +78,8 @@ class Screening:
 
         return ranked
 
-    def labeller(self, exact: Array) -> Labeller | None:
-        """For centers that the rows meet once, unless ranking them with `top_k` is quicker."""
+    def _labeller(self, exact: Array) -> Labeller | None:
+        """For centers that the rows meet once, unless ranking them is quicker."""
         if direct := direct_centers(self.codes.quantizer, exact, self.rows.width, "once"):
             return partial(self._label_directly, direct)
         if self.rows.revisited:
@@ -82,8 +99,9 @@ class Screening:
         return labels
 
     def _label_by_codes(self, packed: PackedCenters, block: Block) -> Array:
-        labels, tile = np.full(len(block.stored), -1, np.int32), tile_length(packed.quantizer)
-        bounds = np.empty((-(-len(labels) // tile), 1 + len(packed.groups.drift), tile), np.float32)
+        labels = np.full(len(block.stored), -1, np.int32)
+        shape = bounds_shape(len(labels), tile_length(packed.quantizer), len(packed.groups.drift))
+        bounds = np.empty(shape, np.float32)
         self.workspace.label(block, packed, labels, bounds, fresh=True)
         return labels
 
@@ -99,7 +117,7 @@ class Screening:
 
     def _use_codes(self, is_int8: bool) -> None:
         self.codes: CodesCache = CodesCache(
-            self.rows, make_quantizer(*self._origin_and_unit, is_int8)
+            self.rows, make_quantizer(*self.origin_and_unit, is_int8)
         )
         self.workspace = Workspace(self._normalization, self.codes.quantizer, self.codes)
 

@@ -12,7 +12,6 @@ from streamkm.core.errors import StreamkmError
 from streamkm.core.exact_sums import FixedPoint
 from streamkm.core.normalization import Normalization
 from streamkm.engines.cpu.cpu_engine import CpuEngine
-from streamkm.engines.cpu.quantizer_choice import origin_and_unit
 from streamkm.engines.cuda.device_arrays import DeviceCenters, DeviceCodes, DeviceRows, add_exactly
 from streamkm.engines.cuda.gpu import Gpu
 from streamkm.engines.cuda.transfers import (
@@ -45,7 +44,7 @@ class CudaEngine(CpuEngine):
         super().__init__(rows, normalization, typical_rows)
         self.gpu, standard = gpu, normalization.padded_columns[:, : rows.width]
         with gpu.stream():
-            self.gpu_quantizer = gpu.upload(np.append(*origin_and_unit(typical_rows)))
+            self.gpu_quantizer = gpu.upload(np.append(*self._screening.origin_and_unit))
             self._standard = gpu.upload(standard) if standard.size else None
 
     def assigner(
