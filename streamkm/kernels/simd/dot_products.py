@@ -57,15 +57,11 @@ def add_quad_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """
 
     def emit(code: IrBuilder, value: Any, a: Any, b: Any) -> Any:
-        if HAS_VNNI:
-            return _by_registers(code, value, a, b)
         if HAS_BYTE_PRODUCTS:
-            pairs = _by_registers(code, ir.VectorType(ir.IntType(16), 2 * total.lanes)(None), a, b)
-            products = code.ir.sext(pairs, ir.VectorType(I32, 2 * total.lanes))
-        else:
-            octets, wide = (ir.VectorType(kind, 4 * total.lanes) for kind in (ir.IntType(8), I32))
-            a, b = code.ir.bitcast(a, octets), code.ir.bitcast(b, octets)
-            products = code.ir.mul(code.ir.zext(a, wide), code.ir.sext(b, wide))
+            return _by_registers(code, value, a, b)
+        octets, wide = (ir.VectorType(kind, 4 * total.lanes) for kind in (ir.IntType(8), I32))
+        a, b = code.ir.bitcast(a, octets), code.ir.bitcast(b, octets)
+        products = code.ir.mul(code.ir.zext(a, wide), code.ir.sext(b, wide))
         return code.ir.add(value, _add_neighbours(code, products, total.lanes))
 
     return total(total, unsigned, signed), lowering(emit)
@@ -88,7 +84,12 @@ def _by_registers(code: IrBuilder, partial: Any, *factors: Any) -> Any:
         if HAS_VNNI:
             return code.call(f"llvm.x86.avx512.vpdpbusd.{bits}", partial.type, partial, *operands)
         name = "llvm.x86.avx512.pmaddubs.w.512" if bits == 512 else "llvm.x86.avx2.pmadd.ub.sw"
-        return code.ir.add(partial, code.call(name, partial.type, *operands))
+        sums = code.call(name, ir.VectorType(ir.IntType(16), bits // 16), *operands)
+        if partial.type != sums.type:  # Widened at once, or the sums would not fit the registers.
+            sums = _add_neighbours(
+                code, code.ir.sext(sums, ir.VectorType(I32, bits // 16)), bits // 32
+            )
+        return code.ir.add(partial, sums)
 
     count = partial.type.count * partial.type.element.width // bits
     registers = zip(*(code.cut(value, count) for value in (partial, *factors)), strict=True)
