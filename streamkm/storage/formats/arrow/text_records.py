@@ -5,6 +5,7 @@ Arrow's parsers read blocks of lines on all threads, into a copy that every late
 
 import io
 import re
+from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -202,17 +203,26 @@ def _open_copy(
 
 
 def _parsed(file: Utf8File, parse: Parser, form: str, placed: tuple[int, bytes]) -> pa.Table:
-    """An error names the first line that fails alone."""
+    """An error names the first line at which the block fails, if that line fails alone too."""
+
+    def fails_at(line: int) -> bool:
+        try:
+            parse(text) if (text := b"".join(lines[: line + 1])).strip() else None
+        except pa.ArrowInvalid:
+            return True
+        return False
+
     offset, block = placed
     try:
         return parse(block)
     except pa.ArrowInvalid:
         with file.path.open("rb") as stream:
             sizes = (min(HEAD_BYTES, offset - at) for at in range(0, offset, HEAD_BYTES))
-            line = sum(stream.read(size).count(b"\n") for size in sizes)
-        for number, text in enumerate(io.BytesIO(block), line + 1):
-            with arrow_errors(f"line {number} of {file.name}", form):
-                parse(text) if text.strip() else None
+            above = sum(stream.read(size).count(b"\n") for size in sizes)
+        lines = io.BytesIO(block).readlines()
+        line = bisect_left(range(len(lines) - 1), True, key=fails_at)
+        with arrow_errors(f"line {above + line + 1} of {file.name}", form):
+            parse(lines[line])
         raise
 
 
