@@ -18,7 +18,7 @@ import numpy as np
 
 import streamkm
 
-K, ITERATIONS = 100, 200
+K, ITERATIONS = 100, 100
 
 folder = Path(sys.argv[1])
 store, output = folder / "rows.h5", folder / "run.h5"

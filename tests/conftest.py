@@ -1,4 +1,10 @@
+import os
+
 import pytest
+
+# Tests start more ranks than there may be cores, and MPICH's would spin while they wait.
+os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1")
+os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "64")
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from streamkm.kernels.compiler import FEATURES
+from streamkm.kernels.simd.dot_products import HAS_VNNI, REGISTER_BYTES
 
 BIN = Path(sys.executable).parent
 MPIEXEC = shlex.split(os.environ.get("STREAMKM_MPIEXEC", str(BIN / "mpiexec")))
@@ -30,6 +31,8 @@ def environment_for(instruction_set):
     own, wanted = set(FEATURES.split(",")), set(filter(None, features.split(",")))
     if platform.machine() != "x86_64" or not wanted <= own:
         pytest.skip(f"this processor cannot run {instruction_set}")
+    if instruction_set == "avx2" and REGISTER_BYTES == 32 and not HAS_VNNI:
+        pytest.skip(f"all other tests run on {instruction_set}")
     return os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
 
 

@@ -103,25 +103,38 @@ def test_wide_rows_near_ties_are_labelled_directly(d, dtype):
         assert differences(streamkm.predict(wanted, rows), wanted) == []
 
 
+KERNEL = """
+from streamkm.kernels.compiler import kernel
+print(kernel(lambda x: 2 * x)(21))
+"""
+
+
 def test_a_torn_cache_of_compiled_code_is_replaced(tmp_path):
-    source = "import streamkm; print(streamkm.convert([[1]], 'store.h5', force=True).shape)"
-    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": tmp_path}
-    run(sys.executable, "-c", source, **options)
+    (source := tmp_path / "double.py").write_text(KERNEL)
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}}
+    run(sys.executable, source, **options)
     for suffix in ("nbc", "nbi"):
         (file,) = tmp_path.rglob(f"*.{suffix}")
         file.write_bytes(file.read_bytes()[:60])
-        assert run(sys.executable, "-c", source, **options).stdout == "(1, 1)\n"
+        assert run(sys.executable, source, **options).stdout == "42\n"
         assert file.stat().st_size > 60
 
 
-@pytest.mark.parametrize(("device", "is_int8"), ENGINES)
-@pytest.mark.parametrize(("d", "k"), [(2, 700), (40, 150), (1100, 9)])
-def test_many_groups_tiles_and_blocks(d, k, device, is_int8):
+def long_run(d, k, device):
     rows = blobs(3000, d, groups=40, spread=1.0, dtype="float32")
-    options = {"init": "random", "max_iter": 12, "tol": 0}
+    return streamkm.cluster(rows, k, device=device, init="random", max_iter=12, tol=0)
+
+
+@pytest.fixture(scope="module", params=[(2, 700), (40, 150), (1100, 9)])
+def shape_and_reference(request):
+    return request.param, long_run(*request.param, "reference")
+
+
+@pytest.mark.parametrize(("device", "is_int8"), ENGINES)
+def test_many_groups_tiles_and_blocks(shape_and_reference, device, is_int8):
+    shape, wanted = shape_and_reference
     with int8_codes(is_int8):
-        found = streamkm.cluster(rows, k, device=device, **options)
-    assert differences(found, streamkm.cluster(rows, k, device="reference", **options)) == []
+        assert differences(long_run(*shape, device), wanted) == []
 
 
 @pytest.mark.parametrize("is_int8", [False, True])

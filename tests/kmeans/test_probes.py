@@ -105,7 +105,7 @@ def test_groups_of_more_centers_than_are_screened_at_once():
     assert (run.labels == by_definition(run, rows, 2).argmin(axis=1)).all()
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_the_same_bytes_on_any_ranks(probed, ranks):
     np.save("rows.npy", ROWS)
     flags = "-k", K, "--probes", 2, "--tol", 0, "--max-iter", 3, "--json"

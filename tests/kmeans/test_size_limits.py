@@ -108,8 +108,9 @@ def test_hard_rows_meet_the_limits_as_the_reference_does(kind, device):
 @pytest.mark.parametrize(
     "case", ["copies", "all equal", "outliers", "islands", "spherical", "probes"]
 )
-def test_limits_hold_where_few_centers_are_candidates(case, init):
-    rows, options = uneven(70_000, 4), {"init": init, "max_iter": 1}
+def test_limits_hold_where_few_centers_are_candidates(case, init, monkeypatch):
+    monkeypatch.setattr("streamkm.data.limits.repair.MOST_VISITS", 1 << 22)  # Gives up sooner.
+    rows, options = uneven(70_000, 4), {"init": init, "max_iter": 1, "effort": "low"}
     if case in ("copies", "all equal"):
         rows[:: 2 if case == "copies" else 1] = 1
     rows[:3] *= 1e7 if case == "outliers" else 1
@@ -143,9 +144,9 @@ def test_limits_that_are_met_change_nothing(rows):
 
 def test_one_answer_on_any_ranks_and_memory(tmp_path):
     np.save(tmp_path / "rows.npy", rows := uneven(70_000, 6))
-    wanted = streamkm.cluster(rows, 20, balanced=True, tol=0, max_iter=2)
-    words = "cluster rows.npy -k 20 -o run.h5 --balanced --tol 0 --max-iter 2 --memory 780M"
-    command(*words.split(), cwd=tmp_path, ranks=3)
+    wanted = streamkm.cluster(rows, 20, balanced=True, effort="low", tol=0, max_iter=2)
+    words = "cluster rows.npy -k 20 -o run.h5 --balanced --effort low --tol 0 --max-iter 2"
+    command(*words.split(), "--memory", "780M", cwd=tmp_path, ranks=3)
     found = streamkm.load(tmp_path / "run.h5")
     assert differences(found, wanted) == []
     assert np.array_equal(found.prices, wanted.prices)

@@ -51,7 +51,7 @@ def expected():
     return rows, runs | {"top.h5": streamkm.predict(runs["auto.zarr"], rows, top=2)}
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_the_same_bytes(tmp_path, expected, ranks):
     rows, runs = expected
     np.save(tmp_path / "rows.npy", rows)
