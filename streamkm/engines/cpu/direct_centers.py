@@ -6,11 +6,13 @@ from streamkm.core.arrays import Array, aligned, round_up
 from streamkm.kernels.cpu import direct
 from streamkm.kernels.cpu.direct import AT_ONCE, LANES, DirectCenters
 from streamkm.kernels.cpu.quantize import MAX_SQUARED_NORM, PADDING_NORM, Quantizer
+from streamkm.kernels.simd.dot_products import HAS_VNNI
 
 WIDEST_DIRECT = 4096
 # The most columns, and the most steps for each lane, for which it beats codes that are made for one
-# pass; and codes that are kept, with their bounds for groups of centers.
-LIMITS = {"once": (WIDEST_DIRECT, 400), "repeated": (128, 144)}
+# pass; and codes that are kept, with their bounds for groups of centers. Without VNNI, a product of
+# codes costs nearly as much as one in float32.
+LIMITS = {"once": (WIDEST_DIRECT, 400 if HAS_VNNI else 1200), "repeated": (128, 144)}
 MOST_STEPS_A_CENTER = 256  # Past this, making a row's code costs more too, and in proportion.
 NO_LEADS = np.empty(0, np.float32)
 
