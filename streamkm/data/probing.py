@@ -8,7 +8,7 @@ from streamkm.core.arrays import Array
 from streamkm.core.normalization import Normalization
 from streamkm.data.blocks import BlockReader, sample_table
 from streamkm.engines.cpu.cpu_engine import CpuEngine
-from streamkm.engines.interface import Probing
+from streamkm.engines.interface import Probing, first_labels
 from streamkm.runtime.context import Runtime
 from streamkm.runtime.progress import Progress
 from streamkm.runtime.scratch import ScratchArray
@@ -28,7 +28,7 @@ def parents_of(centers: Array, group_centers: Array, runtime: Runtime) -> Array:
     blocks.revisited = False
     typical_rows = blocks.typical_rows(Normalization())
     nearest = CpuEngine(blocks, Normalization(), typical_rows).top_k(group_centers, 1)
-    own = blocks.map(lambda block: nearest(block, None)[0][:, 0])
+    own = blocks.map(first_labels(nearest))
     return np.concatenate([part for parts in runtime.comm.allgather(own) for part in parts])
 
 

@@ -8,7 +8,7 @@ from streamkm.core.rng import CounterRng
 from streamkm.core.settings import DeviceOptions
 from streamkm.data.blocks import BlockReader
 from streamkm.data.probing import CenterGrouping, parents_of
-from streamkm.engines.interface import EngineFactory, Probing
+from streamkm.engines.interface import EngineFactory, Probing, first_labels
 from streamkm.jobs.job import Job
 from streamkm.jobs.model import Model
 from streamkm.kmeans.init.auto.schedule import group_count
@@ -66,7 +66,7 @@ def exact_share(
 
     def labels(probing: Probing | None) -> Array:
         nearest = engine.top_k(model.centers, 1, probing, model.binding_prices)
-        return np.concatenate([[], *sample.map(lambda block: nearest(block, None)[0][:, 0])])
+        return np.concatenate([[], *sample.map(first_labels(nearest))])
 
     exact = labels(None)
     counts = np.array([(labels(probing) == exact)[exact >= 0].sum(), (exact >= 0).sum()])
