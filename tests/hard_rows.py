@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import contextmanager
+from functools import lru_cache
 from unittest import mock
 
 import numpy as np
@@ -89,7 +90,17 @@ def int8_codes(wanted):
         yield
 
 
-def disagreements(kind, seed, device="cpu", is_int8=False):
+def results(rows, k, options, **resources):
+    """A fit, and the nearest one and two centers that it predicts."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only .* rows are distinct")
+        run = streamkm.cluster(rows, k, **options, **resources)
+    given = {"missing": "skip", "device": resources["device"]}
+    return run, *(streamkm.predict(run, rows, top=top, **given) for top in (1, 2))
+
+
+@lru_cache(12)
+def job_and_reference(kind, seed):
     rng = np.random.default_rng([KINDS.index(kind), seed])
     d, k = rng.choice([1, 2, 3, 7, 16, 33, 70, 130]), rng.choice([2, 5, 12, 33])
     rows = kind(rng, rng.integers(300, 700), d)
@@ -102,23 +113,15 @@ def disagreements(kind, seed, device="cpu", is_int8=False):
         {"init": "random", "normalize": "l2"},
         {"init": "orthogonal", "spherical": True},
     ][seed % 6]
-    with warnings.catch_warnings(), int8_codes(is_int8):
-        warnings.filterwarnings("ignore", "Only .* rows are distinct")
-        wanted = streamkm.cluster(rows, k, device="reference", **options)
-        memory = "1M" if seed % 2 else None
-        found = differences(
-            streamkm.cluster(rows, k, device=device, memory=memory, **options), wanted
-        )
-        for top in (1, 2):
-            ours, theirs = (
-                streamkm.predict(wanted, rows, top=top, missing="skip", device=engine)
-                for engine in (device, "reference")
-            )
-            found += (
-                differences(ours, theirs)
-                + ["top"] * (ours.top_labels != theirs.top_labels).any().item()
-            )
-    return found
+    return (rows, k, options), results(rows, k, options, device="reference")
+
+
+def disagreements(kind, seed, device="cpu", is_int8=False):
+    job, wanted = job_and_reference(kind, seed)
+    with int8_codes(is_int8):
+        found = results(*job, device=device, memory="1M" if seed % 2 else None)
+    names = [name for pair in zip(found, wanted, strict=True) for name in differences(*pair)]
+    return names + ["top"] * (not np.array_equal(found[2].top_labels, wanted[2].top_labels))
 
 
 if __name__ == "__main__":

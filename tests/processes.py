@@ -62,10 +62,10 @@ def start(*words, ranks=1):
     return subprocess.Popen(launch(BIN / "streamkm", *words, ranks=ranks), **pipes)
 
 
-def wait_for(condition, job):
+def wait_for(condition, job, pause=0.002):
     while not condition():
         assert job.poll() is None, job.communicate()
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def kill_tree(job):

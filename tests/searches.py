@@ -20,9 +20,9 @@ def with_far_rows():
 
 
 CASES = {
-    "narrow": lambda: (blobs(6000, 5, spread=1), 40, {}),
+    "narrow": lambda: (blobs(6000, 5, spread=1), 40, {"effort": "low"}),
     "wide": lambda: (blobs(9000, 130, spread=0.2, dtype="float32"), 300, {}),
-    "weighted": lambda: (blobs(3000, 41), 25, {"weights": np.arange(3000) % 7, "spherical": True}),
+    "weighted": lambda: (blobs(3000, 41), 10, {"weights": np.arange(3000) % 7, "spherical": True}),
     "sweep": lambda: (blobs(3000, 33), [5, 10, 30], {"n_init": 2, "effort": "low"}),
     "tight": lambda: (tight_groups(2000, 40), 12, {}),
     "far": lambda: (with_far_rows(), 12, {}),

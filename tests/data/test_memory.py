@@ -93,13 +93,13 @@ from streamkm.runtime.launcher import launched
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 
-rows = np.random.default_rng(0).integers(256, size=(6000, 2048), dtype="u1")
+rows = np.random.default_rng(0).integers(256, size=(3000, 4096), dtype="u1")
 streamkm.cluster(rows[:200], 20, probes=1)
 before = peak()
 rows[:, :64] //= 4
-streamkm.cluster(rows, 2048, probes=2, effort="low", tol=0, max_iter=2, threads=1)
+streamkm.cluster(rows, 1024, probes=2, effort="low", tol=0, max_iter=2, threads=1)
 if not launched().rank:
-    print((peak() - before) / (2048 * 2048))
+    print((peak() - before) / (1024 * 4096))
 """
 
 

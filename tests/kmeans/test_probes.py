@@ -106,9 +106,10 @@ def test_groups_of_more_centers_than_are_screened_at_once():
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_the_same_bytes_on_any_ranks(probed, ranks):
+def test_the_same_bytes_on_any_ranks(ranks):
     np.save("rows.npy", ROWS)
-    flags = "-k", K, "--probes", 2, "--tol", 0, "--max-iter", 3, "--json"
+    probed = streamkm.cluster(ROWS, K, probes=2, effort="low", tol=0, max_iter=3)
+    flags = "-k", K, "--probes", 2, "--effort", "low", "--tol", 0, "--max-iter", 3, "--json"
     printed = command("cluster", "rows.npy", *flags, "-o", "run.zarr", ranks=ranks).stdout
     run = streamkm.load("run.zarr")
     assert differences(run, probed) == []

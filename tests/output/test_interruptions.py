@@ -19,14 +19,15 @@ import streamkm
 from streamkm.output.checkpoints import Checkpoints
 
 ROWS = blobs(60_000, 12, spread=0.3, dtype="float32")
+K = 16
 SETTINGS = {"init": "orthogonal", "tol": 0, "max_iter": 150}
-FLAGS = ("-k", 40, "--init", "orthogonal", "--tol", 0, "--max-iter", 150, "--json")
+FLAGS = ("-k", K, "--init", "orthogonal", "--tol", 0, "--max-iter", 150, "--json")
 SLOWLY = ("--device", "reference")  # So that a job is still there to be stopped, on any machine.
 
 
 @pytest.fixture(scope="module")
 def whole():
-    return streamkm.cluster(ROWS, 40, **SETTINGS)
+    return streamkm.cluster(ROWS, K, **SETTINGS)
 
 
 @pytest.fixture
@@ -43,14 +44,14 @@ def saved(folder):
 
 def stop_after(words, folder, steps, ranks=1):
     job = start(*words, *SLOWLY, "--checkpoint-every", 0, ranks=ranks)
-    wait_for(lambda: saved(folder) >= steps, job)
+    wait_for(lambda: saved(folder) >= steps, job, pause=0.02)
     kill_tree(job)
 
 
-@pytest.mark.parametrize(("steps", "before", "after"), [(5, 1, 2), (43, 3, 1), (46, 2, 4)])
+@pytest.mark.parametrize(("steps", "before", "after"), [(5, 1, 2), (K + 3, 3, 1), (K + 6, 2, 4)])
 def test_a_killed_run_resumes_on_other_ranks(tmp_path, words, whole, steps, before, after):
     stop_after(words, tmp_path, steps, before)
-    reached = max(saved(tmp_path) - 41, 0)
+    reached = max(saved(tmp_path) - (K + 1), 0)
     with pytest.raises(streamkm.StreamkmError, match="unfinished"):
         streamkm.load("run.h5")
     assert json.loads(command(*words, ranks=after).stdout)["resumed_from"] == reached
@@ -92,42 +93,42 @@ def test_a_signal_stops_with_a_checkpoint(tmp_path, words, whole, number, ranks)
     assert job.returncode == 128 + number
     assert rest.count("same command again") == 1
     assert "Traceback" not in rest
-    resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
+    resumed = streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
     assert resumed.resumed_from is not None
     assert differences(resumed, whole) == []
 
 
 def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path, words, whole):
-    stop_after(words, tmp_path, 44)
-    reached = saved(tmp_path) - 41
+    stop_after(words, tmp_path, K + 4)
+    reached = saved(tmp_path) - (K + 1)
     files = (tmp_path / "run.h5.partial").glob("checkpoint-*.npz")
     newest = max(files, key=lambda file: file.stat().st_size)
     newest.write_bytes(newest.read_bytes()[:900].ljust(2000, b"\0") + newest.read_bytes()[2000:])
-    resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
+    resumed = streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
     assert resumed.resumed_from == reached - 1
     assert differences(resumed, whole) == []
 
 
 def test_other_work_is_never_resumed_onto(tmp_path, words):
-    stop_after(words, tmp_path, 44)
+    stop_after(words, tmp_path, K + 4)
     with pytest.raises(
-        streamkm.StreamkmError, match=r"k was 40, and is 41; `seed` was 0, and is 1"
+        streamkm.StreamkmError, match=r"k was 16, and is 17; `seed` was 0, and is 1"
     ):
-        streamkm.cluster("rows.npy", 41, "run.h5", seed=1, **SETTINGS)
+        streamkm.cluster("rows.npy", K + 1, "run.h5", seed=1, **SETTINGS)
     np.save("rows.npy", ROWS + 1)
     with pytest.raises(streamkm.StreamkmError, match="the input has changed"):
-        streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
-    assert saved(tmp_path) >= 44
-    forced = streamkm.cluster("rows.npy", 40, "run.h5", force=True, **SETTINGS)
+        streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
+    assert saved(tmp_path) >= K + 4
+    forced = streamkm.cluster("rows.npy", K, "run.h5", force=True, **SETTINGS)
     assert forced.resumed_from is None
 
 
 def test_force_keeps_the_old_result_until_the_new_one_is_complete(tmp_path, words, whole):
     old = streamkm.cluster("rows.npy", 2, "run.h5")
     old_labels = old.labels
-    stop_after((*words, "--force"), tmp_path, 44)
+    stop_after((*words, "--force"), tmp_path, K + 4)
     assert (streamkm.load("run.h5").labels == old_labels).all()
-    resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
+    resumed = streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
     assert resumed.resumed_from > 0
     assert differences(resumed, whole) == []
 
@@ -138,7 +139,7 @@ def test_a_second_job_is_refused_and_an_ousted_one_commits_nothing(tmp_path, wor
     job.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(streamkm.StreamkmError, match=f"Another job is writing.* {job.pid} "):
-            streamkm.cluster("rows.npy", 40, "run.h5", force=True, **SETTINGS)
+            streamkm.cluster("rows.npy", K, "run.h5", force=True, **SETTINGS)
         next((tmp_path / "run.h5.partial").glob("claim@*")).unlink()
     finally:
         job.send_signal(signal.SIGCONT)
@@ -161,9 +162,9 @@ def test_a_claim_from_another_host_lasts_while_its_heart_beats(tmp_path, words, 
     stopped = threading.Event()
     (heart := threading.Thread(target=beat, daemon=True)).start()
     with pytest.raises(streamkm.StreamkmError, match="Another job .* process 7 on"):
-        streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
+        streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
     stopped.set(), heart.join()
-    assert streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS).resumed_from == 0
+    assert streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS).resumed_from == 0
 
 
 def test_a_failed_write_names_the_file_and_spares_the_checkpoint(tmp_path, words, whole):
@@ -171,7 +172,7 @@ def test_a_failed_write_names_the_file_and_spares_the_checkpoint(tmp_path, words
         pytest.skip("needs prlimit")
     failed = command(*words, ok=False, prefix=["prlimit", "--fsize=100000"])
     assert "Cannot write run.h5.partial/output/run.h5: File too large" in failed.stderr
-    resumed = streamkm.cluster("rows.npy", 40, "run.h5", **SETTINGS)
+    resumed = streamkm.cluster("rows.npy", K, "run.h5", **SETTINGS)
     assert resumed.resumed_from == whole.n_iter
     assert differences(resumed, whole) == []
 
