@@ -120,8 +120,11 @@ def disagreements(kind, seed, device="cpu", is_int8=False):
     job, wanted = job_and_reference(kind, seed)
     with int8_codes(is_int8):
         found = results(*job, device=device, memory="1M" if seed % 2 else None)
-    names = [name for pair in zip(found, wanted, strict=True) for name in differences(*pair)]
-    return names + ["top"] * (not np.array_equal(found[2].top_labels, wanted[2].top_labels))
+    names = differences(found[0], wanted[0])
+    for ours, theirs in zip(found[1:], wanted[1:], strict=True):
+        names += differences(ours, theirs)
+        names += ["top"] * (ours.top_labels != theirs.top_labels).any().item()
+    return names
 
 
 if __name__ == "__main__":

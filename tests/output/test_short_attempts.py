@@ -1,4 +1,4 @@
-"""Jobs that are stopped again and again, each time after less than a pass."""
+"""Jobs that are stopped again and again, each time after less than half a pass."""
 
 import itertools
 import json
@@ -179,7 +179,7 @@ class Limited(streamkm.Progress):
 
     def advance(self, amount):
         self.done += amount * world_size()
-        if self.done > 0.6 * 150_000:
+        if self.done > 0.4 * 150_000:
             os.kill(os.getpid(), int(sys.argv[1]))
 
 stop_on_signals()
@@ -201,5 +201,5 @@ def test_a_run_ends_on_changing_ranks(number, every):
         script(STOPPED, int(number), json.dumps(options | resources), ranks=ranks, ok=None)
         if Path("run.zarr").exists():
             break
-    assert attempts > 3
+    assert attempts > 5
     assert differences(streamkm.load("run.zarr"), streamkm.cluster(GAPS, 4, **options)) == []
